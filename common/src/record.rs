@@ -1,0 +1,151 @@
+//! The record: one line of the results, and the reasons that it can give.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+
+use crate::fingerprint::Fingerprint;
+
+/// The version that this build writes in each record's `v`, and the newest that it reads.
+pub const RECORD_FORMAT: u32 = 1;
+
+/// One row of scraped data.
+pub type Item = Map<String, Value>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Fetched,
+    Skipped,
+    Failed,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Record<'a> {
+    pub id: Fingerprint,
+    pub url: &'a str,
+    pub outcome: Outcome,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub detail: Option<&'a str>,
+    pub final_url: &'a str,
+    pub status: Option<u16>,
+    pub content_type: Option<&'a str>,
+    /// RFC 3339 in UTC, with milliseconds.
+    pub fetched_at: String,
+    pub elapsed_ms: u64,
+    pub bytes: u64,
+    pub depth: u32,
+    pub attempts: u32,
+    /// RFC 3339 in UTC, in whole seconds.
+    pub run: String,
+    pub parent: Option<&'a str>,
+    pub label: &'a str,
+    pub title: Option<&'a str>,
+    pub meta: &'a RawValue,
+    pub items: &'a [Item],
+    /// The crawl has extract rules or a handler, so its table has a row for each item and none for a bare page.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub itemized: bool,
+    pub v: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub headers: Option<Map<String, Value>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub links: Option<Vec<&'a str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub text: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sha256: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub body: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub body_base64: Option<String>,
+}
+
+/// Why a task failed or was skipped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    Http(u16),
+    Timeout,
+    Dns,
+    Connect,
+    Tls,
+    Protocol,
+    TooLarge,
+    TooManyRedirects,
+    PrivateAddress,
+    InvalidTask,
+    MissingField,
+    Handler,
+    Crashed,
+    Robots,
+}
+
+const NAMES: [(Reason, &str); 13] = [
+    (Reason::Timeout, "timeout"),
+    (Reason::Dns, "dns"),
+    (Reason::Connect, "connect"),
+    (Reason::Tls, "tls"),
+    (Reason::Protocol, "protocol"),
+    (Reason::TooLarge, "too_large"),
+    (Reason::TooManyRedirects, "too_many_redirects"),
+    (Reason::PrivateAddress, "private_address"),
+    (Reason::InvalidTask, "invalid_task"),
+    (Reason::MissingField, "missing_field"),
+    (Reason::Handler, "handler"),
+    (Reason::Crashed, "crashed"),
+    (Reason::Robots, "robots"),
+];
+
+impl Reason {
+    /// Every name but those of the form `http_404`.
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        NAMES.iter().map(|(_, name)| *name)
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        match text.strip_prefix("http_") {
+            Some(status) => status.parse().ok().filter(|status| (100..1000).contains(status)).map(Self::Http),
+            None => NAMES.iter().find(|(_, name)| *name == text).map(|(reason, _)| *reason),
+        }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Http(status) => write!(f, "http_{status}"),
+            _ => f.write_str(NAMES.iter().find(|(reason, _)| reason == self).map_or("", |(_, name)| name)),
+        }
+    }
+}
+
+/// A reason, and a sentence for the operator who reviews it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Failure {
+    pub reason: Reason,
+    pub detail: String,
+}
+
+impl Failure {
+    /// Long details are cut, since each is kept in Redis for as long as its dead letter.
+    pub fn new(reason: Reason, detail: impl Into<String>) -> Self {
+        let mut detail = detail.into();
+        if let Some((end, _)) = detail.char_indices().nth(500) {
+            detail.replace_range(end.., "…");
+        }
+        Self { reason, detail }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.reason, self.detail)
+    }
+}

@@ -1,0 +1,74 @@
+//! The task: what a user writes, and the stamp that Leveret adds to carry it through the queues.
+
+mod parse;
+mod stamp;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use url::Url;
+
+pub use parse::{TaskError, parse_url};
+pub use stamp::{Hop, Run, Stamp, Ticket, Token};
+
+use crate::fingerprint::Fingerprint;
+
+/// The version of the stamp that this build writes, and the newest that it reads.
+pub const TASK_FORMAT: u32 = 1;
+pub const MAX_PRIORITY: u8 = 10;
+/// Common servers refuse request lines that are longer.
+pub const MAX_URL_BYTES: usize = 8 * 1024;
+/// A worker holds hundreds of tasks at a time, and the broker holds millions.
+pub const MAX_TASK_BYTES: usize = 256 * 1024;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Task {
+    /// As the user gave it.
+    pub url: String,
+    /// `None` leaves the choice to whoever enqueues the task.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub priority: Option<u8>,
+    /// In upper case. `None` is GET.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub method: Option<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub headers: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub body: String,
+    /// Kept as text, so that key order and large numbers come back untouched.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub meta: Option<Box<RawValue>>,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub label: String,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub force: bool,
+    /// Absent until the task enters a crawl, and in tasks from other AMQP clients.
+    #[serde(default, rename = "leveret", skip_serializing_if = "Option::is_none")]
+    pub stamp: Option<Stamp>,
+}
+
+impl Task {
+    pub fn new(url: impl Into<String>) -> Self {
+        Self { url: url.into(), ..Self::default() }
+    }
+
+    pub fn method(&self) -> &str {
+        self.method.as_deref().unwrap_or("GET")
+    }
+
+    /// `url` is this task's URL, parsed.
+    pub fn fingerprint(&self, url: &Url, ignored: &[String]) -> Fingerprint {
+        Fingerprint::of(self.method(), url, &self.body, ignored)
+    }
+
+    pub fn to_json(&self) -> Vec<u8> {
+        serde_json::to_vec(self).expect("a task has only string keys")
+    }
+}
+
+/// The name that a host's limits apply to. It is empty for a `data:` URL.
+pub fn host_of(url: &Url) -> &str {
+    url.host_str().unwrap_or_default().trim_end_matches('.')
+}

@@ -1,0 +1,98 @@
+//! What Leveret writes on a task under the key `leveret`. It survives republishing, and a loss of Redis.
+
+use std::fmt;
+
+use chrono::{DateTime, SecondsFormat};
+use serde::{Deserialize, Serialize};
+
+use super::TASK_FORMAT;
+use crate::fingerprint::Fingerprint;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Stamp {
+    pub v: u32,
+    /// Carried, so that a worker settles the very ledger entry that the producer opened.
+    pub id: Fingerprint,
+    pub run: Run,
+    pub token: Token,
+    /// Attempts that have failed so far.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub attempts: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub depth: u32,
+    /// The page that linked here.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<String>,
+    /// The host of the seed that led here, where that is not this task's own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scope: Option<String>,
+    /// Not to be tried before this time: milliseconds since 1970 on Redis's clock.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub due: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ticket: Option<Ticket>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hop: Option<Box<Hop>>,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+impl Stamp {
+    pub fn new(id: Fingerprint, run: Run, token: Token) -> Self {
+        let v = TASK_FORMAT;
+        Self { v, id, run, token, attempts: 0, depth: 0, parent: None, scope: None, due: 0, ticket: None, hop: None }
+    }
+
+    /// The task's entry in the ledger. Each forced task has one of its own, so it too is done exactly once.
+    pub fn ledger_key(&self, force: bool) -> Fingerprint {
+        if force { Fingerprint::digest(&[&self.id.0, &self.token.0.to_be_bytes()]) } else { self.id }
+    }
+}
+
+/// A run's name: its start, in seconds since 1970. The default, 0, stands for a run that is not known.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Run(pub i64);
+
+impl fmt::Display for Run {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let start = DateTime::from_timestamp(self.0, 0).unwrap_or_default();
+        f.write_str(&start.to_rfc3339_opts(SecondsFormat::Secs, true))
+    }
+}
+
+/// Tells one copy of a task from another. It has 52 bits, which any JSON reader keeps exactly.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Token(pub u64);
+
+impl Token {
+    pub fn random() -> Self {
+        Self(fastrand::u64(..) >> 12)
+    }
+
+    /// The token of a message that has no stamp, which is the same each time that it is delivered.
+    pub fn of_message(body: &[u8]) -> Self {
+        Self((u128::from_be_bytes(Fingerprint::digest(&[body]).0) >> 76) as u64)
+    }
+}
+
+impl fmt::Display for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A place in the line of a busy host.
+pub type Ticket = u64;
+
+/// How far a task has followed its redirects, so that it can wait for the next host without starting again.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Hop {
+    pub url: String,
+    pub count: u32,
+    /// A redirect has turned the request into a GET with no body.
+    pub as_get: bool,
+    /// Each `Set-Cookie` met on the way, after the URL that sent it.
+    pub cookies: Vec<(String, String)>,
+}

@@ -1,0 +1,1 @@
+//! What people look at and steer a Leveret crawl with.

@@ -1,0 +1,1 @@
+//! Everything that brings tasks into a Leveret crawl.

@@ -1,0 +1,1 @@
+//! Leveret's worker: one task, from delivery to verdict.
