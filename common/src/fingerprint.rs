@@ -40,10 +40,9 @@ impl fmt::Display for Fingerprint {
     }
 }
 
-/// Hex in JSON, and the bare bytes on the way to Redis.
 impl Serialize for Fingerprint {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        if serializer.is_human_readable() { serializer.collect_str(self) } else { serializer.serialize_bytes(&self.0) }
+        serializer.collect_str(self)
     }
 }
 

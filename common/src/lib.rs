@@ -1,13 +1,43 @@
 //! What every part of Leveret shares, and the only code that speaks AMQP or Redis.
+//!
+//! - [`task`], [`fingerprint`] and [`record`]: what travels through a crawl.
+//! - [`broker`]: RabbitMQ, which holds every task. [`store`]: Redis, which holds the ledger, leases and gates.
+//! - [`Crawl`] joins the two; [`intake`], [`dead_letters`] and [`progress`] are the steps that need both.
+//! - [`services`]: the private RabbitMQ and Redis. [`settings`]: options and the settings file.
+//! - [`retry`]: waiting for a service that is away. [`net`]: the address guard, TLS and S3.
 
+pub mod broker;
+pub mod crash;
+mod crawl;
+pub mod dead_letters;
 pub mod fingerprint;
+pub mod intake;
 pub mod net;
+pub mod progress;
 pub mod record;
+pub mod retry;
+pub mod services;
 pub mod settings;
+pub mod store;
 pub mod task;
 pub mod text;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use crawl::Crawl;
+
+/// What went wrong with RabbitMQ or Redis. No message holds a password.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    /// Trying again may help.
+    #[error("{0}")]
+    Away(String),
+    /// Only a person can help: a wrong password, a newer format, a queue that is not ours.
+    #[error("{0}")]
+    Fatal(String),
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Locks a mutex even after a panic in another task, so that one bad page cannot stop a whole worker.
 pub trait Locked<T> {
@@ -17,5 +47,21 @@ pub trait Locked<T> {
 impl<T> Locked<T> for Mutex<T> {
     fn locked(&self) -> MutexGuard<'_, T> {
         self.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// A name that no other process on any machine has: host, process id and a random part.
+pub fn unique_name() -> String {
+    let system = rustix::system::uname();
+    let host = system.nodename().to_string_lossy();
+    let host: String = host.chars().filter(|c| c.is_ascii_alphanumeric() || *c == '-').take(32).collect();
+    format!("{host}-{}-{:08x}", std::process::id(), getrandom::u32().unwrap_or_else(|_| fastrand::u32(..)))
+}
+
+/// Gives this thread's random numbers a seed from the system. The default seed is made of the thread's number and
+/// the time since boot, which two processes can share.
+pub fn seed_random() {
+    if let Ok(seed) = getrandom::u64() {
+        fastrand::seed(seed);
     }
 }

@@ -11,10 +11,12 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
 pub use bucket::Bucket;
+pub use rustls::ClientConfig as TlsConfig;
 pub use guard::{Guard, Refused};
 pub use resolver::{Resolver, Unresolved};
 
 /// Chooses the cryptography that every TLS client in the process uses. Calling it again does nothing.
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but it builds with only a C compiler")]
 pub fn install_crypto() {
     let _already_installed = rustls::crypto::ring::default_provider().install_default();
 }
@@ -28,7 +30,9 @@ pub fn tls_config(ca_file: Option<&Path>) -> Result<rustls::ClientConfig> {
         let pem = read_ca(path)?;
         roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem.as_bytes()).flatten());
     }
-    let mut config = rustls::ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+    let provider = rustls::crypto::CryptoProvider::get_default().context("TLS has no cryptography")?;
+ let builder = rustls::ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
+ let mut config = builder.with_root_certificates(roots).with_no_client_auth();
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     Ok(config)
 }
@@ -49,4 +53,8 @@ pub fn find_cause<'a, T: std::error::Error + 'static>(error: &'a (dyn std::error
         Some(inner) => find_cause(inner),
         None => find_cause(error.source()?),
     }
+}
+
+pub fn is_tls_error(error: &(dyn std::error::Error + 'static)) -> bool {
+    find_cause::<rustls::Error>(error).is_some()
 }

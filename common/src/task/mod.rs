@@ -58,6 +58,10 @@ impl Task {
         self.method.as_deref().unwrap_or("GET")
     }
 
+    pub fn content_type(&self) -> Option<&str> {
+        self.headers.iter().find(|(name, _)| name.eq_ignore_ascii_case("content-type")).map(|(_, value)| value.as_str())
+    }
+
     /// `url` is this task's URL, parsed.
     pub fn fingerprint(&self, url: &Url, ignored: &[String]) -> Fingerprint {
         Fingerprint::of(self.method(), url, &self.body, ignored)

@@ -1,0 +1,51 @@
+//! One crawl's RabbitMQ and Redis.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use url::Url;
+
+use crate::broker::Broker;
+use crate::fingerprint::Fingerprint;
+use crate::retry::Patience;
+use crate::services::Endpoints;
+use crate::settings::Global;
+use crate::store::Store;
+use crate::task::Task;
+
+/// Making one connects to nothing: each part connects when it is first used.
+#[derive(Clone)]
+pub struct Crawl {
+    pub broker: Broker,
+    pub store: Store,
+    /// Empty for the default crawl.
+    pub name: Arc<str>,
+    pub ignored_params: Arc<[String]>,
+    pub settle_time: Duration,
+}
+
+impl Crawl {
+    pub fn new(endpoints: &Endpoints, global: &Global) -> anyhow::Result<Self> {
+        crate::net::install_crypto();
+        let name = global.name.as_deref().unwrap_or_default();
+        let ca = global.services_ca.as_deref().map(crate::net::read_ca).transpose()?;
+        Ok(Self {
+            broker: Broker::new(&endpoints.amqp_url, name, ca.clone())?,
+            store: Store::new(&endpoints.redis_url, name, ca)?,
+            name: name.into(),
+            ignored_params: global.ignore_param.as_slice().into(),
+            settle_time: global.settle_time,
+        })
+    }
+
+    /// The same crawl, for work that outlasts any outage.
+    pub fn patient(&self) -> Self {
+        let (mut broker, mut store) = (self.broker.clone(), self.store.clone());
+        (broker.patience, store.patience) = (Patience::Forever, Patience::Forever);
+        Self { broker, store, ..self.clone() }
+    }
+
+    pub fn fingerprint(&self, task: &Task, url: &Url) -> Fingerprint {
+        task.fingerprint(url, &self.ignored_params)
+    }
+}

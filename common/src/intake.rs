@@ -1,0 +1,172 @@
+//! Brings tasks into a crawl: ask the ledger, publish the unknown ones, get the confirms, then mark them queued.
+//!
+//! The other order would lose tasks in a crash. In this one a crash or a race only makes a second copy, which the
+//! claim drops.
+
+use std::collections::HashMap;
+
+use futures_util::future::BoxFuture;
+use tracing::warn;
+use url::Url;
+
+use crate::broker::{Message, Publisher, Queue, Route, Subscription};
+use crate::progress::{self, Progress};
+use crate::record::Failure;
+use crate::store::{FailedAttempt, Hold, Known, LedgerKey, Mark, Store};
+use crate::task::{Run, Stamp, Task, Token, host_of};
+use crate::text::counted;
+use crate::{Crawl, Error, Result, crash};
+
+/// A stamped task on its way in.
+pub struct Offer {
+    key: LedgerKey,
+    twin: Option<LedgerKey>,
+    host: String,
+    depth: u32,
+    level: u8,
+    task: Task,
+}
+
+impl Offer {
+    /// `level` is the priority of the queue that it goes to.
+    pub fn new(mut task: Task, url: &Url, stamp: Stamp, level: u8) -> Self {
+        let (key, twin) = (stamp.ledger_key(task.force).into(), task.force.then(|| stamp.id.into()));
+        let depth = stamp.depth;
+        task.stamp = Some(stamp);
+        Self { key, twin, host: host_of(url).to_owned(), depth, level, task }
+    }
+
+    pub fn task(&self) -> &Task {
+        &self.task
+    }
+
+    /// Its place in the ledger, and its host.
+    pub fn entry(&self) -> (LedgerKey, &str) {
+        (self.key, &self.host)
+    }
+}
+
+#[derive(Clone)]
+pub struct Intake {
+    store: Store,
+    publisher: Publisher,
+    /// Under a depth limit, a task that is nearer the seed than the ledger says counts as unknown.
+    revisit: bool,
+}
+
+/// Tasks that have been sent, and do not count yet.
+#[must_use]
+pub struct Sent {
+    confirms: BoxFuture<'static, Result<()>>,
+    store: Store,
+    run: Run,
+    revisit: bool,
+    offers: Vec<Offer>,
+}
+
+impl Intake {
+    pub fn new(crawl: &Crawl, publisher: Publisher, revisit: bool) -> Self {
+        Self { store: crawl.store.clone(), publisher, revisit }
+    }
+
+    /// What the ledger knows of each task, given with its depth. One that comes twice counts as queued the second time.
+    pub async fn ask(&self, run: Run, entries: &[(LedgerKey, u32)]) -> Result<Vec<Known>> {
+        let mut answers = self.store.known(run, self.revisit, entries).await?;
+        let mut nearest = HashMap::new();
+        for ((key, depth), known) in entries.iter().zip(&mut answers).filter(|(_, known)| **known == Known::No) {
+            if nearest.get(key).is_some_and(|earlier| !self.revisit || earlier <= depth) {
+                *known = Known::Queued;
+            } else {
+                nearest.insert(key, *depth);
+            }
+        }
+        Ok(answers)
+    }
+
+    pub fn send(&self, run: Run, offers: Vec<Offer>) -> Sent {
+        let message = |offer: &Offer| Message { route: Route::To(Queue::Ready(offer.level)), body: offer.task.to_json().into() };
+        let confirms = Box::pin(self.publisher.publish(offers.iter().map(message).collect()));
+        Sent { confirms, store: self.store.clone(), run, revisit: self.revisit, offers }
+    }
+
+    /// Puts something that is no task straight into `failed_urls`, for an operator to see.
+    pub async fn reject(&self, rejects: Vec<(Vec<u8>, Failure)>) -> Result<()> {
+        let mut messages = Vec::new();
+        for (body, failure) in rejects {
+            self.store.note_failure(None, Some(Token::of_message(&body)), &FailedAttempt::now(&failure, 0)).await?;
+            messages.push(Message { route: Route::To(Queue::Failed), body: body.into() });
+        }
+        self.publisher.publish(messages).await
+    }
+}
+
+impl Sent {
+    /// Waits for the confirms, then marks the tasks queued. Returns how many they were.
+    pub async fn land(self) -> Result<u64> {
+        let Some(first) = self.offers.first() else { return Ok(0) };
+        self.confirms.await?;
+        crash::point("published", &first.task.url);
+        let marks = self.offers.iter().map(|offer| Mark(offer.key, &offer.host, offer.depth, offer.level, offer.twin));
+        self.store.mark_queued(self.run, self.revisit, &marks.collect::<Vec<_>>()).await?;
+        Ok(self.offers.len() as u64)
+    }
+}
+
+/// Why a producer could not start.
+#[derive(Debug, thiserror::Error)]
+pub enum BeginError {
+    #[error("the run of {run} is unfinished ({why}), so --fresh is refused; let it finish, or erase it with `leveret reset`")]
+    Unfinished { run: Run, why: String },
+    #[error(transparent)]
+    Service(#[from] Error),
+}
+
+/// Registers a producer, and returns the run that it adds to: with `fresh`, the next one.
+pub async fn begin(crawl: &Crawl, fresh: bool) -> Result<(Run, Hold), BeginError> {
+    crawl.store.check_server().await?;
+    let mut run = crawl.store.survey().await?.run;
+    crawl.broker.declare().await?;
+    if run == Run::default() && let Some(carried) = carried_run(crawl).await? {
+        warn!("Redis has lost the ledger of the run of {carried}, so pages that were done may be fetched again");
+        run = crawl.store.begin_run(carried).await?;
+    }
+    if !fresh {
+        let hold = crawl.store.producing().await?;
+        return Ok((crawl.store.begin_run(run).await?, hold));
+    }
+    let lock = crawl.store.lock("fresh", || ()).await?;
+    let (snapshot, progress) = progress::look(crawl).await?;
+    let why = match progress {
+        Progress::Unseeded | Progress::Finished => {
+            let hold = crawl.store.producing().await?;
+            let run = crawl.store.next_run(snapshot.survey.run).await?;
+            lock.release().await;
+            return Ok((run, hold));
+        }
+        Progress::Working if snapshot.survey.producers > 0 => "a producer is at work".to_owned(),
+        Progress::Working => format!("{} to go", counted(snapshot.unfinished().max(1), "task")),
+        Progress::Doubtful(left) => format!("the ledger cannot tell for another {} s", left.as_secs() + 1),
+    };
+    lock.release().await;
+    Err(BeginError::Unfinished { run: snapshot.survey.run, why })
+}
+
+/// The run that waiting tasks belong to.
+async fn carried_run(crawl: &Crawl) -> Result<Option<Run>> {
+    let run = |task: Task| task.stamp.map(|stamp| stamp.run);
+    Ok(peek(crawl, 3).await?.into_iter().filter_map(|(_, task)| run(task)).max())
+}
+
+/// Copies of the next `most` tasks, each with the queue that it waits in.
+pub async fn peek(crawl: &Crawl, most: usize) -> Result<Vec<(Queue, Task)>> {
+    let mut tasks = Vec::new();
+    for (queue, _) in crawl.broker.depths().await?.occupied().collect::<Vec<_>>() {
+        if tasks.len() < most {
+            let mut subscription = Subscription::open(&crawl.broker, "look").await?;
+            let held = subscription.look(queue, (most - tasks.len()) as u64).await?;
+            tasks.extend(held.iter().filter_map(|delivery| Some((queue, Task::from_message(&delivery.body).ok()?.0))));
+            subscription.close().await;
+        }
+    }
+    Ok(tasks)
+}

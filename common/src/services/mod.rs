@@ -1,0 +1,145 @@
+//! The private RabbitMQ and Redis: the installed programs, run on loopback with their data in one folder.
+
+mod daemon;
+mod launch;
+mod state;
+
+use std::fs::{self, File};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use tracing::info;
+
+use daemon::Daemon;
+pub use daemon::Program;
+use state::State;
+
+use crate::broker::Broker;
+use crate::store::Store;
+
+/// Where commands look for private services.
+pub const FOLDER: &str = ".leveret";
+/// A broker with a large backlog reads its whole log when it starts.
+const START_TIME: Duration = Duration::from_secs(300);
+
+#[derive(Clone, Debug)]
+pub struct Endpoints {
+    pub amqp_url: String,
+    pub redis_url: String,
+}
+
+impl Default for Endpoints {
+    /// The standard ports on this machine.
+    fn default() -> Self {
+        Self { amqp_url: "amqp://guest:guest@localhost:5672/%2f".into(), redis_url: "redis://localhost:6379".into() }
+    }
+}
+
+/// One user of the services in a folder. They run until their last user leaves, unless they are kept up.
+pub struct Services {
+    folder: PathBuf,
+    /// Each user holds a shared lock on it, which the system releases if that user is killed.
+    users: File,
+}
+
+impl Services {
+    pub fn open(folder: &Path) -> Result<Self> {
+        let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(folder);
+        made.with_context(|| format!("cannot create {}; run in a folder that you may write to", folder.display()))?;
+        let folder = folder.canonicalize()?;
+        let users = File::create(folder.join("users.lock"))
+            .with_context(|| format!("cannot use {}; run as the user who made it", folder.display()))?;
+        fs::write(folder.join(".gitignore"), "*\n")?;
+        users.lock_shared()?;
+        Ok(Self { folder, users })
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    fn daemon(&self, program: Program) -> Daemon {
+        Daemon::new(&self.folder, program)
+    }
+
+    /// Only one process at a time starts or stops anything.
+    async fn turn(&self) -> Result<File> {
+        let file = File::create(self.folder.join("turn.lock"))?;
+        Ok(tokio::task::spawn_blocking(move || file.lock().map(|()| file)).await??)
+    }
+
+    /// Starts those of `programs` that are not running, and waits until they answer.
+    pub async fn start(&self, programs: &[Program]) -> Result<Endpoints> {
+        let _turn = self.turn().await?;
+        let mut state = State::load(&self.folder)?;
+        let stopped: Vec<Program> = programs.iter().copied().filter(|one| !self.daemon(*one).is_running()).collect();
+        let commands = stopped.iter().map(|program| launch::locate(*program)).collect::<Result<Vec<_>>>()?;
+        stopped.iter().for_each(|program| state.free_ports(*program));
+        state.save(&self.folder)?;
+        if stopped.contains(&Program::Broker) {
+            info!("starting the private RabbitMQ and Redis in {}", self.folder.display());
+        }
+        for (program, path) in stopped.into_iter().zip(commands) {
+            self.daemon(program).start(launch::prepare(program, &path, &self.folder, &state)?)?;
+        }
+        let endpoints = state.endpoints();
+        for program in programs {
+            self.await_answer(*program, &endpoints).await?;
+        }
+        Ok(endpoints)
+    }
+
+    async fn await_answer(&self, program: Program, endpoints: &Endpoints) -> Result<()> {
+        let (start, daemon) = (Instant::now(), self.daemon(program));
+        loop {
+            let answer = match program {
+                Program::Broker => Broker::new(&endpoints.amqp_url, "", None)?.ping().await,
+                Program::Redis => Store::new(&endpoints.redis_url, "", None)?.ping().await,
+                Program::PortMapper => Ok(()),
+            };
+            match answer {
+                Ok(()) => return Ok(()),
+                Err(_) if !daemon.is_running() => bail!("{} did not start. {}", program.name(), daemon.last_words()),
+                Err(error) if start.elapsed() > START_TIME => bail!("{error}. {}", daemon.last_words()),
+                Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
+            }
+        }
+    }
+
+    /// Keeps the services running after their last user has left.
+    pub fn keep_up(&self) -> Result<()> {
+        Ok(fs::write(self.folder.join("keep-up"), "")?)
+    }
+
+    /// Stops the services if nobody else uses them and they are not kept up.
+    pub async fn leave(self) -> Result<()> {
+        self.users.unlock()?;
+        if self.users.try_lock().is_ok() && !self.folder.join("keep-up").exists() {
+            self.stop().await?;
+        }
+        Ok(())
+    }
+
+    /// Returns whether anything was running.
+    pub async fn stop(&self) -> Result<bool> {
+        let _turn = self.turn().await?;
+        let _ = fs::remove_file(self.folder.join("keep-up"));
+        let was_running = Program::ALL.iter().any(|program| self.daemon(*program).is_running());
+        let (broker, redis) = (self.daemon(Program::Broker), self.daemon(Program::Redis));
+        tokio::try_join!(broker.stop(), redis.stop())?;
+        self.daemon(Program::PortMapper).stop().await?;
+        Ok(was_running)
+    }
+
+    /// Ends a program at once, as a crash would.
+    pub async fn kill(&self, program: Program) -> Result<()> {
+        self.daemon(program).kill().await
+    }
+
+    /// A `rabbitmqctl` that talks to the private broker.
+    pub fn rabbitmqctl(&self) -> Result<std::process::Command> {
+        launch::rabbitmqctl(&self.folder, &State::load(&self.folder)?)
+    }
+}

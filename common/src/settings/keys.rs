@@ -1,0 +1,104 @@
+//! Makes every option a key of the settings file, and a `LEVERET_*` variable.
+//!
+//! A key becomes its option's default, so the flag beats the environment, and that beats the file.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use clap::{Arg, ArgAction, Command};
+use toml::{Spanned, Value};
+
+use super::SettingsFile;
+
+/// The keys that hold tables, which their owners read.
+const TABLES: [&str; 4] = ["hosts", "follow", "extract", "schedule"];
+
+impl SettingsFile {
+    /// Gives the options of `command` and of its subcommands their defaults from this file.
+    pub fn apply(&self, command: Command) -> Result<Command> {
+        let mut options = BTreeMap::new();
+        collect(&command, &mut options);
+        self.check_keys(&[], &options.keys().map(String::as_str).chain(TABLES).collect::<Vec<_>>())?;
+        let mut defaults = BTreeMap::new();
+        for (key, value) in self.read::<BTreeMap<Spanned<String>, Value>>()? {
+            let name = key.get_ref();
+            match (options.get(name), texts(&value)) {
+                (Some(option), Some(texts)) => {
+                    let checked = check(option, texts);
+                    let texts = checked.map_err(|cause| self.error_at(key.span(), format!("`{name}`: {cause}")))?;
+                    defaults.insert(name.clone(), texts);
+                }
+                _ if TABLES.contains(&name.as_str()) => {}
+                _ => return Err(self.error_at(key.span(), format!("`{name}` takes a value or a list, not a table"))),
+            }
+        }
+        Ok(with_defaults(command, &defaults))
+    }
+}
+
+fn key_of(option: &Arg) -> Option<String> {
+    option.get_long().map(|long| long.replace('-', "_"))
+}
+
+fn collect(command: &Command, options: &mut BTreeMap<String, Arg>) {
+    options.extend(command.get_arguments().filter_map(|option| Some((key_of(option)?, option.clone()))));
+    command.get_subcommands().for_each(|command| collect(command, options));
+}
+
+/// The value as it would be typed, or `None` for a table.
+fn texts(value: &Value) -> Option<Vec<String>> {
+    match value {
+        Value::Table(_) => None,
+        Value::Array(values) => values.iter().map(texts).collect::<Option<Vec<_>>>().map(|texts| texts.concat()),
+        Value::String(text) => Some(vec![text.clone()]),
+        other => Some(vec![other.to_string()]),
+    }
+}
+
+/// Parses the value now, so that an error can name its line.
+fn check(option: &Arg, mut texts: Vec<String>) -> Result<Vec<String>, String> {
+    if option.is_require_equals_set() {
+        texts = vec![texts.join(",")];
+    }
+    if texts.len() != 1 && !matches!(option.get_action(), ArgAction::Append) {
+        return Err("expected one value, not a list".to_owned());
+    }
+    let parser = if is_flag(option) { clap::value_parser!(bool) } else { option.get_value_parser().clone() };
+    let alone = Arg::new("value").long("value").value_parser(parser).value_delimiter(option.get_value_delimiter());
+    for text in &texts {
+        let parsed = Command::new("").arg(alone.clone()).try_get_matches_from(["", &format!("--value={text}")]);
+        parsed.map_err(|error| match (std::error::Error::source(&error), option.get_possible_values()) {
+            (Some(cause), _) => cause.to_string(),
+            _ if is_flag(option) => "expected true or false".to_owned(),
+            (_, choices) if choices.is_empty() => "expected a value that is not empty".to_owned(),
+            (_, choices) => {
+                format!("expected one of {}", choices.iter().map(|one| one.get_name()).collect::<Vec<_>>().join(", "))
+            }
+        })?;
+    }
+    Ok(texts)
+}
+
+fn is_flag(option: &Arg) -> bool {
+    matches!(option.get_action(), ArgAction::SetTrue)
+}
+
+fn with_defaults(command: Command, defaults: &BTreeMap<String, Vec<String>>) -> Command {
+    command.mut_subcommands(|command| with_defaults(command, defaults)).mut_args(|mut option| {
+        let Some(key) = key_of(&option) else { return option };
+        let variable = format!("LEVERET_{}", key.to_uppercase());
+        if is_flag(&option) && (defaults.contains_key(&key) || std::env::var_os(&variable).is_some()) {
+            // The command line must be able to say `--flag=false` to a flag that is on elsewhere.
+            option = option.action(ArgAction::Set).num_args(0..=1).require_equals(true).default_missing_value("true");
+            option = option.default_value("false").required(false);
+        }
+        if option.get_env().is_none() {
+            option = option.env(variable).hide_env(true);
+        }
+        match defaults.get(&key) {
+            // The file may hold passwords, which `--help` must not print.
+            Some(texts) => option.default_values(texts).hide_default_value(true),
+            None => option,
+        }
+    })
+}

@@ -1,0 +1,40 @@
+//! The options for reaching sites, which pages and sitemaps share.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::values;
+use crate::net::Guard;
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Reaching sites")]
+pub struct SiteOptions {
+    /// Allow loopback, private and other non-public addresses: all of them, or these ranges
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "CIDR,…")]
+    #[arg(value_parser = Guard::parse)]
+    allow_private: Option<Guard>,
+    /// The User-Agent header; the robots.txt token stays `leveret`
+    #[arg(long, default_value = concat!("leveret/", env!("CARGO_PKG_VERSION")), value_name = "TEXT")]
+    #[arg(value_parser = values::header_value)]
+    pub user_agent: String,
+    /// The deadline of a whole request
+    #[arg(long, default_value = "30s", value_name = "TIME", value_parser = values::some_time)]
+    pub timeout: Duration,
+    /// Requests a second to one host, across all workers; 0 is no limit [default: 4]
+    #[arg(long, value_name = "RATE", value_parser = values::rate)]
+    pub host_rate: Option<f64>,
+    /// An http, https, socks5 or socks5h proxy; repeat it for a list
+    #[arg(long, value_name = "URL")]
+    pub proxy: Vec<String>,
+    /// A PEM file of further authorities to trust for sites
+    #[arg(long, value_name = "FILE")]
+    pub ca_file: Option<PathBuf>,
+}
+
+impl SiteOptions {
+    pub const DEFAULT_HOST_RATE: f64 = 4.0;
+
+    pub fn guard(&self) -> Guard {
+        self.allow_private.clone().unwrap_or_default()
+    }
+}

@@ -1,0 +1,54 @@
+//! A key that other programs fill with start URLs, as they do for scrapy-redis.
+
+use super::Store;
+use crate::{Error, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FeedKind {
+    List,
+    Set,
+    SortedSet,
+}
+
+/// Entries that have been read, and are still in their key.
+pub struct Feed {
+    pub kind: FeedKind,
+    pub entries: Vec<Vec<u8>>,
+}
+
+impl Store {
+    /// Reads up to `most` entries in the order in which scrapy-redis pops them. `None` when there are none.
+    pub async fn peek_feed(&self, key: &str, most: usize) -> Result<Option<Feed>> {
+        let kind: String = self.query(redis::cmd("TYPE").arg(key)).await?;
+        let (kind, read) = match kind.as_str() {
+            "none" => return Ok(None),
+            "list" => (FeedKind::List, redis::cmd("LRANGE").arg(key).arg(0).arg(most - 1).clone()),
+            "set" => (FeedKind::Set, redis::cmd("SRANDMEMBER").arg(key).arg(most).clone()),
+            "zset" => (FeedKind::SortedSet, redis::cmd("ZREVRANGE").arg(key).arg(0).arg(most - 1).clone()),
+            other => {
+                return Err(Error::Fatal(format!("`{key}` is a Redis {other}; name a list, a set or a sorted set")));
+            }
+        };
+        let entries: Vec<Vec<u8>> = self.query(&read).await?;
+        Ok((!entries.is_empty()).then_some(Feed { kind, entries }))
+    }
+
+    /// Removes entries by their value, since others may have been pushed on either side meanwhile.
+    ///
+    /// It is tried once: sent again after a lost answer, it could remove equal entries that were never read. Entries
+    /// that stay are only read again.
+    pub async fn remove_fed(&self, key: &str, feed: &Feed) -> Result<()> {
+        let mut commands = redis::pipe();
+        for entry in &feed.entries {
+            match feed.kind {
+                FeedKind::List => commands.lrem(key, 1, entry),
+                FeedKind::Set => commands.srem(key, entry),
+                FeedKind::SortedSet => commands.zrem(key, entry),
+            };
+        }
+        match self.connector.call(|mut redis| async move { commands.exec_async(&mut redis).await }).await {
+            Err(Error::Away(_)) => Ok(()),
+            result => result,
+        }
+    }
+}

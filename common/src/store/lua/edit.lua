@@ -1,0 +1,28 @@
+-- The changes that operators make to single entries. Says of each whether it was changed.
+local changed = {}
+for i, entry in ipairs(input.entries) do
+  local bucket, field = place(entry[1])
+  local value = call('HGET', bucket, field)
+  local number = value and tonumber(value)
+  if input.edit == 'mark_done' then
+    changed[i] = not value
+    if changed[i] then call('HSET', bucket, field, 0) end
+  else
+    changed[i] = value and (not number or input.edit == 'forget' and number >= 0)
+    if changed[i] then call('HDEL', bucket, field) end
+  end
+  if input.edit == 'retry' then
+    -- The operator believes that the host is back, so it is no longer given up on.
+    local key = prefix .. 'host:' .. entry[2]
+    local packed = call('GET', key)
+    local host = packed and cmsgpack.unpack(packed)
+    if host and host.fails then
+      if host.dead then host.blocked = nil end
+      host.dead, host.fails, host.since, host.backoff = nil, nil, nil, nil
+      call('SET', key, cmsgpack.pack(host), 'KEEPTTL')
+    end
+  end
+end
+-- Workers remember which links the ledger knows, until the epoch changes.
+if input.edit == 'forget' then call('HINCRBY', META, 'epoch', 1) end
+return cmsgpack.pack(changed)

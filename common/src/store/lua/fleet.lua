@@ -1,0 +1,25 @@
+-- The workers and producers that are alive. Each entry expires unless its process renews it.
+local WORKERS, PRODUCERS = prefix .. 'workers', prefix .. 'producers'
+
+local function live_workers()
+  local flat, workers = call('HGETALL', WORKERS), {}
+  for i = 1, #flat, 2 do
+    local worker = cmsgpack.unpack(flat[i + 1])
+    if worker.expires > now then workers[#workers + 1] = worker else call('HDEL', WORKERS, flat[i]) end
+  end
+  return workers
+end
+
+local function register(report, lease_time)
+  call('HSET', WORKERS, report.id, cmsgpack.pack({ expires = now + lease_time, report = report }))
+end
+
+local function meta_number(field)
+  return tonumber(call('HGET', META, field)) or 0
+end
+
+local function total_open()
+  local total = 0
+  for _, open in pairs(numbers(run_prefix .. 'open')) do total = total + open end
+  return total
+end

@@ -1,0 +1,169 @@
+-- One worker's round: its heartbeat, the slots and leases that it gives back, its verdicts, and its claims.
+-- A round whose answer was lost can be sent again, and changes nothing the second time.
+local holder, number, lease_time, known_run, grants, give_up, revisit, hosts, releases, verdicts, claims = unpack(input)
+
+local LATER, GO, GO_ROBOTS, HOLD, PARK, DUPLICATE, FAILED, LEASED, SUSPECT, CRASHED, GIVEN_UP, ROBOTS_KNOWN =
+  0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11
+local HAS_LEASE, BEHIND, STAY, ALONE = 1, 2, 4, 8
+-- After two deaths a task runs alone in its worker, and three more convict it.
+local SUSPECT_AFTER, CRASHED_AFTER = 2, 5
+local DAY = 86400000
+local LEASE = prefix .. 'lease:'
+
+local last_number = tonumber(call('GET', prefix .. 'round:' .. holder)) or 0
+if number < last_number then return redis.error_reply('STALE this round was overtaken') end
+-- The first write is one that a full Redis refuses, so that a round happens wholly or not at all.
+call('SET', prefix .. 'holder:' .. holder, 1, 'PX', lease_time)
+if number > last_number + 1 then
+  -- Redis forgot rounds, so leases and slots that were given back may have risen again. They end with this name.
+  call('DEL', prefix .. 'holder:' .. holder)
+  adopt_run(known_run)
+  if run > 0 then call('HSET', META, 'lost', 1) end
+  return cmsgpack.pack({ true, run, {} })
+end
+call('SET', prefix .. 'round:' .. holder, number, 'PX', DAY)
+adopt_run(known_run)
+if run == 0 and #claims > 0 then start_run() end
+
+local living = { [holder] = true }
+local function is_alive(name)
+  if living[name] == nil then living[name] = call('EXISTS', prefix .. 'holder:' .. name) == 1 end
+  return living[name]
+end
+
+local function recall()
+  call('HINCRBY', META, 'recall', 1)
+end
+
+local gates = {}
+for i, entry in ipairs(hosts) do
+  local name, interval, width, holding, reports = unpack(entry)
+  local key = prefix .. 'host:' .. name
+  local packed = call('GET', key)
+  local host = packed and cmsgpack.unpack(packed) or { slots = {} }
+  if host.dead and host.dead_in ~= run then host = { slots = host.slots, last = host.last } end
+  for _, report in ipairs(reports) do
+    if note_report(host, now, interval, give_up, unpack(report)) then
+      host.dead_in = run
+      recall()
+    end
+  end
+  if outgrew_plan(host, now, max(interval, host.delay or 0), width) then recall() end
+  host.slots[holder] = holding > 0 and holding or nil
+  gates[i] = { name = name, key = key, host = host, interval = interval, width = width }
+end
+
+for _, release in ipairs(releases) do
+  if call('GET', LEASE .. release[1]) == holder .. ':' .. release[2] then call('DEL', LEASE .. release[1]) end
+end
+
+for _, verdict in ipairs(verdicts) do
+  local key, home, claimed_in, outcome, depth, token = unpack(verdict)
+  local bucket, field = place(key)
+  local value = claimed_in == run and call('HGET', bucket, field)
+  local state = value and tonumber(value)
+  if claimed_in == run and (not value or state and state < 0) then
+    local nearest, level = depth, nil
+    if state then nearest, level = unqueued(state) end
+    -- A copy nearer the seed has been queued meanwhile, and has the last word.
+    if not (revisit and nearest < depth and outcome ~= 'failed') then
+      call('HSET', bucket, field, outcome == 'failed' and 'f' .. token or depth)
+      if level then count_open(home, level, -1) end
+      count(outcome)
+    end
+  end
+  call('DEL', LEASE .. key)
+end
+
+local function slots_taken(host)
+  local busy = 0
+  for name, slots in pairs(host.slots) do
+    if is_alive(name) then busy = busy + slots else host.slots[name] = nil end
+  end
+  return busy
+end
+
+-- Whoever fetches a robots.txt for the fleet holds its lock for as long as they hold their task's lease.
+local function robots_locked(origin, key)
+  local lock = call('GET', prefix .. 'robots-lock:' .. origin)
+  local owner = lock and lock:sub(20)
+  return lock and lock:sub(1, 19) ~= key and call('GET', LEASE .. lock:sub(1, 19)) == owner
+    and is_alive(owner:match('^(.*):'))
+end
+
+local function claim(key, serial, token, home, depth, level, flags, twin, gate, line, ticket, delay, origin)
+  local has_lease = bit.band(flags, HAS_LEASE) > 0
+  if not has_lease and grants <= 0 then return { LATER } end
+  local bucket, field = place(key)
+  local state
+  if not has_lease then
+    local value = enter(bucket, field, call('HGET', bucket, field), home, depth, level, revisit)
+    state = tonumber(value)
+    if not state then return { value == 'f' .. token and FAILED or DUPLICATE } end
+    if state >= 0 or revisit and unqueued(state) < depth then return { DUPLICATE } end
+    shadow(twin)
+  end
+
+  gate = gates[gate]
+  local host = gate and gate.host
+  local answer, busy = { GO, 0 }, 0
+  if host and host.dead and host.blocked > now then
+    answer = { GIVEN_UP, 0, 0, 0, host.dead }
+  elseif host then
+    if origin and call('EXISTS', prefix .. 'robots:' .. origin) == 1 then return { ROBOTS_KNOWN } end
+    if delay then host.delay = delay > 0 and delay or nil end
+    busy = slots_taken(host)
+    local verdict, time, issued, patience = decide(host, now, {
+      interval = max(gate.interval, host.delay or 0), width = gate.width, busy = busy, level = line, ticket = ticket,
+      behind = bit.band(flags, BEHIND) > 0 or (gate.refused or -1) >= line, stay = bit.band(flags, STAY) > 0,
+      shut = origin and robots_locked(origin, key),
+    })
+    if verdict == 'hold' then
+      gate.refused = max(gate.refused or -1, line)
+      return { HOLD, time, issued or 0, patience }
+    elseif verdict == 'park' then
+      gate.parked = true
+      return { PARK, time, issued }
+    end
+    answer = { origin and GO_ROBOTS or GO, time }
+  end
+
+  local owner = holder .. ':' .. serial
+  if not has_lease then
+    local first_depth, first_level, deaths = unqueued(state)
+    local other = call('SET', LEASE .. key, owner, 'NX', 'GET', 'PX', DAY)
+    if other and other ~= owner then
+      if is_alive(other:match('^(.*):')) then return { LEASED } end
+      deaths = min(deaths + 1, 7)
+      call('HSET', bucket, field, queued(first_depth, first_level, deaths))
+      call('SET', LEASE .. key, owner, 'PX', DAY)
+    end
+    if deaths >= SUSPECT_AFTER and deaths < CRASHED_AFTER and bit.band(flags, ALONE) == 0 then
+      call('DEL', LEASE .. key)
+      return { SUSPECT }
+    end
+    grants = grants - 1
+    if deaths >= CRASHED_AFTER then return { CRASHED } end
+  end
+  if host and answer[1] ~= GIVEN_UP then
+    take(host, now, answer[2], line, busy)
+    host.slots[holder] = (host.slots[holder] or 0) + 1
+    if origin then call('SET', prefix .. 'robots-lock:' .. origin, key .. owner, 'PX', 3600000) end
+  end
+  return answer
+end
+
+local answers = {}
+for i, entry in ipairs(claims) do answers[i] = claim(unpack(entry, 1, 13)) end
+
+for _, gate in ipairs(gates) do
+  local host = gate.host
+  local needed = max(host.parked_until or 0, host.blocked or 0, now + max(gate.interval, host.delay or 0)) - now
+  call('SET', gate.key, cmsgpack.pack(host), 'PX', floor(needed) + 600000)
+  if gate.parked then
+    call('ZADD', prefix .. 'throttled', floor(host.parked_until), gate.name)
+    call('ZREMRANGEBYSCORE', prefix .. 'throttled', 0, floor(now))
+  end
+end
+if #claims + #verdicts > 0 then save_counts() end
+return cmsgpack.pack({ false, run, answers })

@@ -1,0 +1,127 @@
+//! Redis, which only coordinates: the ledger, leases, host gates and the fleet. Anything that must be atomic is a
+//! script in `lua/`.
+
+mod connection;
+mod failures;
+mod feed;
+mod fleet;
+#[cfg(test)]
+mod gate_tests;
+mod hosts;
+mod ledger;
+mod lock;
+mod round;
+mod script;
+
+use std::sync::Arc;
+
+use redis::{Cmd, FromRedisValue, Pipeline};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tracing::warn;
+
+use connection::Connector;
+pub use failures::{FailedAttempt, HISTORY_DAYS};
+pub use feed::{Feed, FeedKind};
+pub use fleet::{Beat, Joined, LATENCY_BOUNDS, Orders, Report, Survey};
+pub use hosts::{HostLimits, HostState, Limit, Limits};
+pub use ledger::{Edit, Known, LedgerKey, Mark, TaskState};
+pub use lock::Hold;
+pub use round::{Answer, Claim, HostRound, Round, RoundReply, SlotReport, TOP_LINE, Verdict};
+use script::Script;
+
+use crate::retry::{Patience, Service, patiently};
+use crate::{Error, Result};
+
+#[derive(Clone)]
+pub struct Store {
+    connector: Arc<Connector>,
+    prefix: Arc<str>,
+    pub(crate) patience: Patience,
+}
+
+impl Store {
+    /// `name` is the crawl's, and `ca` a certificate in PEM.
+    pub fn new(url: &str, name: &str, ca: Option<String>) -> anyhow::Result<Self> {
+        let connector = Arc::new(Connector::new(url, ca)?);
+        Ok(Self { connector, prefix: format!("leveret:{{{name}}}:").into(), patience: Patience::Brief })
+    }
+
+    fn key(&self, name: impl std::fmt::Display) -> String {
+        format!("{}{name}", self.prefix)
+    }
+
+    async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
+        let attempt = || self.connector.call(|mut redis| async move { command.query_async(&mut redis).await });
+        patiently(Service::Redis, self.patience, attempt).await
+    }
+
+    async fn pipeline<T: FromRedisValue>(&self, commands: &Pipeline) -> Result<T> {
+        let attempt = || self.connector.call(|mut redis| async move { commands.query_async(&mut redis).await });
+        patiently(Service::Redis, self.patience, attempt).await
+    }
+
+    async fn run<T: DeserializeOwned>(&self, script: &Script, input: impl Serialize) -> Result<T> {
+        let unreadable = |error: String| Error::Fatal(format!("a Redis script and Leveret disagree: {error}"));
+        let input = rmp_serde::to_vec_named(&input).map_err(|error| unreadable(error.to_string()))?;
+        let mut call = script.loaded().prepare_invoke();
+        call.arg(&*self.prefix).arg(input);
+        let call = &call;
+        let attempt = || self.connector.call(|mut redis| async move { call.invoke_async::<Vec<u8>>(&mut redis).await });
+        let output = patiently(Service::Redis, self.patience, attempt).await?;
+        rmp_serde::from_slice(&output).map_err(|error| unreadable(error.to_string()))
+    }
+
+    /// Connects once, to see whether Redis is there and has loaded its data.
+    pub async fn ping(&self) -> Result<()> {
+        self.connector.call(|mut redis| async move { redis::cmd("EXISTS").arg("leveret").exec_async(&mut redis).await }).await
+    }
+
+    /// Refuses a Redis that is too old, and warns of one that drops keys when it is full.
+    pub async fn check_server(&self) -> Result<()> {
+        // A server that hides INFO is taken on trust.
+        let info = |mut redis| async move {
+            match redis::cmd("INFO").query_async::<redis::InfoDict>(&mut redis).await {
+                Err(error) if matches!(error.code(), Some("NOPERM" | "ERR")) => Ok(None),
+                info => info.map(Some),
+            }
+        };
+        let Some(info) = patiently(Service::Redis, self.patience, || self.connector.call(info)).await? else {
+            return Ok(());
+        };
+        let version: String = info.get("redis_version").unwrap_or_default();
+        if version.split('.').next().and_then(|major| major.parse::<u32>().ok()).is_some_and(|major| major < 7) {
+            return Err(Error::Fatal(format!("Redis is version {version}, and Leveret needs 7.0 or later; upgrade it")));
+        }
+        if let Some(policy) = info.get::<String>("maxmemory_policy").filter(|policy| policy != "noeviction") {
+            warn!(
+                "Redis evicts keys when it is full (maxmemory-policy {policy}), so pages may be fetched again and \
+                 host limits may slip; set maxmemory-policy to noeviction"
+            );
+        }
+        Ok(())
+    }
+
+    /// Deletes the crawl's keys that start with `start` and that `doomed` picks by the rest of their name.
+    async fn delete_where(&self, start: &str, doomed: impl Fn(&[u8]) -> bool) -> Result<()> {
+        let (start, mut cursor) = (self.key(start), 0u64);
+        loop {
+            let mut scan = redis::cmd("SCAN");
+            scan.arg(cursor).arg("MATCH").arg(format!("{start}*")).arg("COUNT").arg(5000);
+            let (next, mut keys): (u64, Vec<Vec<u8>>) = self.query(&scan).await?;
+            keys.retain(|key| doomed(&key[start.len()..]));
+            if !keys.is_empty() {
+                self.query::<()>(redis::cmd("UNLINK").arg(keys)).await?;
+            }
+            if next == 0 {
+                return Ok(());
+            }
+            cursor = next;
+        }
+    }
+
+    /// Deletes everything that Redis holds of the crawl.
+    pub async fn erase(&self) -> Result<()> {
+        self.delete_where("", |_| true).await
+    }
+}
