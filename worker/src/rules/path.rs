@@ -1,0 +1,78 @@
+//! Paths into JSON, such as `$.offers[0].price`.
+
+use serde_json::Value;
+
+#[derive(Debug)]
+enum Step {
+    Key(String),
+    /// A negative index counts from the end.
+    Index(isize),
+    Every,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct JsonPath(Vec<Step>);
+
+impl JsonPath {
+    pub(super) fn parse(text: &str) -> Option<Self> {
+        let mut rest = text.trim().strip_prefix('$')?;
+        let mut steps = Vec::new();
+        while !rest.is_empty() {
+            let (step, after) = next_step(rest)?;
+            steps.push(step);
+            rest = after;
+        }
+        Some(Self(steps))
+    }
+
+    /// A key steps into each member of a list, and a lone value is a list of one: JSON-LD writes `offers` either way.
+    pub fn find<'v>(&self, root: &'v Value) -> Vec<&'v Value> {
+        self.0.iter().fold(vec![root], |values, step| {
+            let mut next = Vec::new();
+            for value in values {
+                let list = as_list(value);
+                match (step, value) {
+                    (Step::Key(key), _) => next.extend(list.iter().filter_map(|member| member.get(key))),
+                    (Step::Index(index @ 0..), _) => next.extend(list.get(index.unsigned_abs())),
+                    (Step::Index(index), _) => next.extend(list.iter().nth_back(index.unsigned_abs() - 1)),
+                    (Step::Every, Value::Object(object)) => next.extend(object.values()),
+                    (Step::Every, _) => next.extend(list),
+                }
+            }
+            next
+        })
+    }
+
+    /// As `find`, but a path that ends on a list gives its members, and nulls are left out.
+    pub fn members<'v>(&self, root: &'v Value) -> Vec<&'v Value> {
+        let found = self.find(root).into_iter();
+        match self.0.last() {
+            // These are members already, even if they are lists themselves.
+            Some(Step::Every) => found.filter(|value| !value.is_null()).collect(),
+            _ => found.flat_map(as_list).filter(|value| !value.is_null()).collect(),
+        }
+    }
+}
+
+fn as_list(value: &Value) -> &[Value] {
+    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
+}
+
+fn next_step(text: &str) -> Option<(Step, &str)> {
+    if let Some(rest) = text.strip_prefix('.') {
+        return match rest.split_at(rest.find(['.', '[']).unwrap_or(rest.len())) {
+            ("", _) => None,
+            ("*", rest) => Some((Step::Every, rest)),
+            (key, rest) => Some((Step::Key(key.to_owned()), rest)),
+        };
+    }
+    let inside = text.strip_prefix('[')?;
+    if let Some(quote) = inside.chars().next().filter(|c| matches!(c, '"' | '\'')) {
+        let (key, rest) = inside[1..].split_once(quote)?;
+        return Some((Step::Key(key.to_owned()), rest.strip_prefix(']')?));
+    }
+    match inside.split_once(']')? {
+        ("*", rest) => Some((Step::Every, rest)),
+        (index, rest) => Some((Step::Index(index.parse().ok()?), rest)),
+    }
+}
