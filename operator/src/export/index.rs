@@ -1,0 +1,196 @@
+//! The first pass: finds where the newest record of each task is, and chooses among those.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap};
+
+use anyhow::{Context, Result, bail, ensure};
+use chrono::DateTime;
+use leveret_common::fingerprint::Fingerprint;
+use leveret_common::record::{Outcome, RECORD_FORMAT};
+use leveret_common::task::Run;
+use leveret_common::text::{counted, excerpt};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::Outcomes;
+use super::source::{Source, Sources};
+
+const MOST_WARNINGS: u64 = 5;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Runs {
+    Latest,
+    All,
+    Named(Run),
+}
+
+impl Runs {
+    pub(super) fn parse(text: &str) -> Result<Self, String> {
+        match (text, DateTime::parse_from_rfc3339(text)) {
+            ("latest", _) => Ok(Self::Latest),
+            ("all", _) => Ok(Self::All),
+            (_, Ok(start)) => Ok(Self::Named(Run(start.timestamp()))),
+            _ => {
+                Err(format!("`{}` is not `latest`, `all` or a run's name such as 2026-01-01T03:00:00Z", excerpt(text)))
+            }
+        }
+    }
+}
+
+/// The part of a record that decides whether it is exported.
+#[derive(Deserialize)]
+struct Head<'a> {
+    id: Fingerprint,
+    outcome: Outcome,
+    #[serde(borrow)]
+    run: Cow<'a, str>,
+    #[serde(borrow)]
+    fetched_at: Cow<'a, str>,
+    #[serde(default)]
+    itemized: bool,
+    #[serde(default)]
+    items: Vec<IgnoredAny>,
+    #[serde(default)]
+    v: u32,
+}
+
+#[derive(Deserialize)]
+struct Version {
+    v: u32,
+}
+
+struct Newest {
+    run: Run,
+    fetched_at: i64,
+    file: u32,
+    line: u64,
+    outcome: Outcome,
+    itemized: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Selection {
+    /// The file and the line of each chosen record, in order.
+    places: Vec<(u32, u64)>,
+    /// The table has a row for each item.
+    pub itemized: bool,
+    pub done_lines: BTreeMap<String, u64>,
+    pub damaged: u64,
+}
+
+#[derive(Default)]
+struct Index {
+    newest: HashMap<Fingerprint, Newest>,
+    done_lines: BTreeMap<Run, u64>,
+    damaged: u64,
+}
+
+impl Index {
+    fn add(&mut self, source: &Source, file: u32, runs: Runs) -> Result<()> {
+        let mut lines = source.lines()?;
+        for line in 1.. {
+            let Some((bytes, whole)) = lines.read()? else { break };
+            let Some((id, record)) = parse(bytes, file, line)? else {
+                if whole && !bytes.is_empty() {
+                    self.damage(source, line, "is not a record, and is left out");
+                }
+                continue;
+            };
+            *self.done_lines.entry(record.run).or_default() += u64::from(record.outcome != Outcome::Failed);
+            let wanted = !matches!(runs, Runs::Named(run) if run != record.run);
+            let is_newest = |old: &Newest| (record.run, record.fetched_at) >= (old.run, old.fetched_at);
+            if wanted && self.newest.get(&id).is_none_or(is_newest) {
+                self.newest.insert(id, record);
+            }
+        }
+        if lines.corrupt {
+            self.damage(source, lines.number, "is in damaged compressed data, so the rest of the file is left out");
+        }
+        Ok(())
+    }
+
+    fn damage(&mut self, source: &Source, line: u64, what: &str) {
+        self.damaged += 1;
+        if self.damaged <= MOST_WARNINGS {
+            tracing::warn!("line {line} of {} {what}", source.name);
+        }
+    }
+}
+
+/// `None` is a line that is no record.
+fn parse(bytes: &[u8], file: u32, line: u64) -> Result<Option<(Fingerprint, Newest)>> {
+    let Ok(text) = str::from_utf8(bytes) else { return Ok(None) };
+    let head = serde_json::from_str::<Head>(text).ok().filter(|_| text.starts_with('{'));
+    // A newer record may have another shape altogether.
+    let v = head.as_ref().map_or_else(|| serde_json::from_str(text).map_or(0, |Version { v }| v), |head| head.v);
+    ensure!(
+        v <= RECORD_FORMAT,
+        "line {line} has record format {v}, and this Leveret reads formats up to {RECORD_FORMAT}; upgrade Leveret"
+    );
+    Ok(head.and_then(|head| {
+        let run = Run(DateTime::parse_from_rfc3339(&head.run).ok()?.timestamp());
+        let fetched_at = DateTime::parse_from_rfc3339(&head.fetched_at).ok()?.timestamp_micros();
+        let itemized = head.itemized || !head.items.is_empty();
+        Some((head.id, Newest { run, fetched_at, file, line, outcome: head.outcome, itemized }))
+    }))
+}
+
+impl Selection {
+    pub(super) fn build(sources: &Sources, runs: Runs, outcomes: Outcomes) -> Result<Self> {
+        let mut index = Index::default();
+        for (file, source) in (0..).zip(&sources.files) {
+            index.add(source, file, runs).with_context(|| format!("cannot export {}", source.name))?;
+        }
+        let latest = index.done_lines.keys().next_back().copied();
+        let mut selection = Self { damaged: index.damaged, ..Self::default() };
+        let mut in_run = 0;
+        for record in index.newest.values().filter(|record| !matches!(runs, Runs::Latest) || Some(record.run) == latest)
+        {
+            in_run += 1;
+            if outcomes.include(record.outcome) {
+                selection.places.push((record.file, record.line));
+                selection.itemized |= record.itemized;
+            }
+        }
+        selection.places.sort_unstable();
+        if selection.is_empty() {
+            tracing::warn!("nothing to export: {}", why_empty(sources, &index, in_run));
+        }
+        selection.done_lines = index.done_lines.iter().map(|(run, count)| (run.to_string(), *count)).collect();
+        Ok(selection)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.places.is_empty()
+    }
+
+    /// Reads the chosen records again. Files only grow, so each is still on its line.
+    pub(super) fn each(&self, sources: &Sources, mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        for places in self.places.chunk_by(|one, other| one.0 == other.0) {
+            let source = &sources.files[places[0].0 as usize];
+            let unreadable = || format!("cannot read {} again", source.name);
+            let mut lines = source.lines().with_context(unreadable)?;
+            for (_, line) in places {
+                while lines.number + 1 < *line && lines.read().with_context(unreadable)?.is_some() {}
+                match lines.read().with_context(unreadable)? {
+                    Some((bytes, _)) if bytes.ends_with(b"}") => visit(bytes)?,
+                    _ => bail!("{} shrank during the export; run it again", source.name),
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn why_empty(sources: &Sources, index: &Index, in_run: u64) -> String {
+    if sources.files.is_empty() {
+        "the sources hold no .jsonl, .jsonl.gz or .jsonl.zst file; name the place that --output wrote".to_owned()
+    } else if index.done_lines.is_empty() {
+        "the files hold no records".to_owned()
+    } else if in_run == 0 {
+        let names: Vec<_> = index.done_lines.keys().rev().take(10).map(Run::to_string).collect();
+        format!("no record is from that run; give --run one of {}", names.join(", "))
+    } else {
+        format!("of {}, none has that outcome; try --outcome all", counted(in_run, "record"))
+    }
+}

@@ -1,0 +1,150 @@
+//! Finds the result files, and reads their lines.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use flate2::bufread::MultiGzDecoder;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use leveret_common::net::Bucket;
+use leveret_common::text::printable;
+use tempfile::TempDir;
+use tokio::io::AsyncWriteExt;
+
+const BUFFER_BYTES: usize = 256 * 1024;
+/// A fleet leaves thousands of small objects, so the time goes on round trips.
+const DOWNLOADS_AT_ONCE: usize = 16;
+const NO_ROOM: &str = "cannot keep a temporary copy of the objects; set TMPDIR to a folder with room";
+
+pub(super) struct Source {
+    /// For messages.
+    pub name: String,
+    /// Canonical, so that two spellings of one file are equal.
+    pub path: PathBuf,
+}
+
+#[derive(Default)]
+pub(super) struct Sources {
+    pub files: Vec<Source>,
+    /// Objects are downloaded once, for all the passes.
+    copies: Option<TempDir>,
+    seen: HashSet<PathBuf>,
+}
+
+fn holds_results(name: &str) -> bool {
+    [".jsonl", ".jsonl.gz", ".jsonl.zst"].iter().any(|ending| name.ends_with(ending))
+}
+
+impl Sources {
+    pub(super) async fn gather(given: &[String]) -> Result<Self> {
+        let mut sources = Self::default();
+        for source in given {
+            if source.starts_with("s3://") {
+                sources.add_objects(source).await?;
+            } else {
+                sources.add_path(Path::new(source)).with_context(|| {
+                    format!("cannot read {}; name the folder that the workers' --output wrote", printable(source))
+                })?;
+            }
+        }
+        Ok(sources)
+    }
+
+    fn add_path(&mut self, given: &Path) -> Result<()> {
+        let path = given.canonicalize()?;
+        if !self.seen.insert(path.clone()) {
+            return Ok(());
+        }
+        if !path.is_dir() {
+            anyhow::ensure!(path.is_file(), "it is not a regular file, and an export reads its sources twice");
+            self.files.push(Source { name: printable(&given.to_string_lossy()).into_owned(), path });
+            return Ok(());
+        }
+        let mut entries = fs::read_dir(given)?.collect::<io::Result<Vec<_>>>()?;
+        entries.sort_by_key(fs::DirEntry::file_name);
+        for entry in entries {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            if !name.starts_with('.') && name != "lost+found" && (holds_results(&name) || entry.file_type()?.is_dir()) {
+                self.add_path(&entry.path()).with_context(|| printable(&name).into_owned())?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn add_objects(&mut self, url: &str) -> Result<()> {
+        let (bucket, keys) = match url.rsplit_once('/').filter(|(place, key)| holds_results(key) && *place != "s3:/") {
+            Some((place, key)) => (Bucket::open(place)?, vec![key.to_owned()]),
+            None => {
+                let bucket = Bucket::open(url)?;
+                let keys = bucket.list().await?;
+                (bucket, keys)
+            }
+        };
+        let folder = match &self.copies {
+            Some(folder) => folder,
+            None => self.copies.insert(TempDir::new().context(NO_ROOM)?),
+        };
+        let mut downloads = Vec::new();
+        for key in keys.into_iter().filter(|key| holds_results(key)) {
+            let name = format!("{bucket}/{key}");
+            if self.seen.insert(PathBuf::from(&name)) {
+                let path = folder.path().join(self.files.len().to_string());
+                downloads.push(download(&bucket, key, path.clone()));
+                self.files.push(Source { name: printable(&name).into_owned(), path });
+            }
+        }
+        stream::iter(downloads).buffer_unordered(DOWNLOADS_AT_ONCE).try_collect().await
+    }
+}
+
+async fn download(bucket: &Bucket, key: String, path: PathBuf) -> Result<()> {
+    let mut chunks = bucket.get(&key).await?;
+    let mut file = tokio::fs::File::create(path).await.context(NO_ROOM)?;
+    while let Some(chunk) = chunks.try_next().await.with_context(|| format!("cannot read {bucket}/{key}"))? {
+        file.write_all(&chunk).await.context(NO_ROOM)?;
+    }
+    file.flush().await.context(NO_ROOM)
+}
+
+pub(super) struct Lines {
+    input: Box<dyn BufRead>,
+    line: Vec<u8>,
+    ended: bool,
+    /// The number of the last line that was read.
+    pub number: u64,
+    /// Compressed data was found damaged, and not merely cut short, so what follows it is lost.
+    pub corrupt: bool,
+}
+
+impl Source {
+    pub(super) fn lines(&self) -> io::Result<Lines> {
+        let mut file = BufReader::with_capacity(BUFFER_BYTES, File::open(&self.path)?);
+        let input: Box<dyn BufRead> = match file.fill_buf()? {
+            [0x1f, ..] => Box::new(BufReader::with_capacity(BUFFER_BYTES, MultiGzDecoder::new(file))),
+            [0x28, 0xb5, ..] => Box::new(BufReader::with_capacity(BUFFER_BYTES, zstd::Decoder::with_buffer(file)?)),
+            _ => Box::new(file),
+        };
+        Ok(Lines { input, line: Vec::new(), ended: false, number: 0, corrupt: false })
+    }
+}
+
+impl Lines {
+    /// The next line, and whether it has its line break. One that has none is the last, even if the file grows.
+    pub(super) fn read(&mut self) -> io::Result<Option<(&[u8], bool)>> {
+        if self.ended {
+            return Ok(None);
+        }
+        self.line.clear();
+        match self.input.read_until(b'\n', &mut self.line) {
+            Err(error) if error.raw_os_error().is_some() => return Err(error),
+            Err(error) => self.corrupt = error.kind() != io::ErrorKind::UnexpectedEof,
+            Ok(_) => {}
+        }
+        self.number += 1;
+        self.ended = !self.line.ends_with(b"\n");
+        let line = self.line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.line);
+        Ok(Some((line.trim_ascii(), !self.ended)))
+    }
+}

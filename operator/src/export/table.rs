@@ -1,0 +1,170 @@
+//! Lays records out as rows and columns: a row for each item where the crawl has items, and else for each record.
+
+use std::collections::{HashMap, HashSet};
+
+use anyhow::{Context, Result, ensure};
+
+use super::cell::{Cell, Kind, Members, Scalar};
+use super::index::Selection;
+use super::source::Sources;
+
+/// More than this means that data, such as a product's name, was used as a key.
+const MOST_COLUMNS: usize = 10_000;
+
+/// Columns that are there even in an empty table, with their types.
+const RECORD_COLUMNS: [(&str, Scalar); 17] = [
+    ("id", Scalar::Text),
+    ("url", Scalar::Text),
+    ("outcome", Scalar::Text),
+    ("reason", Scalar::Text),
+    ("detail", Scalar::Text),
+    ("final_url", Scalar::Text),
+    ("status", Scalar::Int),
+    ("content_type", Scalar::Text),
+    ("fetched_at", Scalar::Timestamp),
+    ("elapsed_ms", Scalar::Int),
+    ("bytes", Scalar::Int),
+    ("depth", Scalar::Int),
+    ("attempts", Scalar::Int),
+    ("run", Scalar::Timestamp),
+    ("parent", Scalar::Text),
+    ("label", Scalar::Text),
+    ("title", Scalar::Text),
+];
+const ITEM_COLUMNS: [(&str, Scalar); 6] = [
+    ("id", Scalar::Text),
+    ("url", Scalar::Text),
+    ("fetched_at", Scalar::Timestamp),
+    ("item_index", Scalar::Int),
+    ("outcome", Scalar::Text),
+    ("reason", Scalar::Text),
+];
+
+/// Where a value comes from, in the order of the columns.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Group {
+    Fixed,
+    Meta,
+    Field,
+}
+
+type Value<'a> = (Group, &'a str, Option<Cell<'a>>);
+
+pub(super) struct Column {
+    pub name: String,
+    pub kind: Kind,
+    group: Group,
+    key: String,
+}
+
+pub(super) struct Table<'a> {
+    pub columns: Vec<Column>,
+    pub rows: u64,
+    positions: [HashMap<String, usize>; 3],
+    fixed: Vec<(&'static str, Scalar)>,
+    sources: &'a Sources,
+    selection: &'a Selection,
+}
+
+impl<'a> Table<'a> {
+    /// Reads the chosen records to find every column and its type. `failures` adds the columns that explain those.
+    pub(super) fn survey(sources: &'a Sources, selection: &'a Selection, failures: bool) -> Result<Self> {
+        let mut fixed = if selection.itemized { ITEM_COLUMNS.to_vec() } else { RECORD_COLUMNS.to_vec() };
+        let explains = |name: &str| matches!(name, "reason" | "detail") || (selection.itemized && name == "outcome");
+        fixed.retain(|(name, _)| failures || !explains(name));
+        let mut table = Self { columns: Vec::new(), rows: 0, positions: Default::default(), fixed, sources, selection };
+        for (name, scalar) in table.fixed.clone() {
+            table.add(Group::Fixed, name, Kind::One(scalar));
+        }
+        let fixed = table.fixed.clone();
+        selection.each(sources, |line| {
+            rows_of(line, &fixed, selection.itemized, |values| {
+                table.rows += 1;
+                for (group, key, cell) in values {
+                    let at = table.add(*group, key, Kind::One(Scalar::Unknown));
+                    if let Some(cell) = cell {
+                        table.columns[at].kind = table.columns[at].kind.join(cell.kind());
+                    }
+                }
+                ensure!(table.columns.len() <= MOST_COLUMNS, "the table has over 10,000 columns; use --format jsonl");
+                Ok(())
+            })
+        })?;
+        table.arrange();
+        Ok(table)
+    }
+
+    fn add(&mut self, group: Group, key: &str, kind: Kind) -> usize {
+        let positions = &mut self.positions[group as usize];
+        if let Some(at) = positions.get(key) {
+            return *at;
+        }
+        positions.insert(key.to_owned(), self.columns.len());
+        self.columns.push(Column { name: String::new(), kind, group, key: key.to_owned() });
+        self.columns.len() - 1
+    }
+
+    /// Orders and names the columns. Names differ by more than case, because databases ignore that.
+    fn arrange(&mut self) {
+        self.columns.sort_by_key(|column| column.group);
+        let mut taken = HashSet::new();
+        for (at, column) in self.columns.iter_mut().enumerate() {
+            let key = &column.key;
+            let wanted = match column.group {
+                Group::Meta => format!("meta.{key}"),
+                Group::Field if key.is_empty() || taken.contains(&key.to_lowercase()) => format!("item.{key}"),
+                Group::Fixed | Group::Field => key.clone(),
+            };
+            let mut names = std::iter::once(wanted.clone()).chain((2..).map(|number| format!("{wanted}_{number}")));
+            column.name = names.find(|name| taken.insert(name.to_lowercase())).unwrap_or_default();
+            self.positions[column.group as usize].insert(key.clone(), at);
+        }
+    }
+
+    /// Visits each row, with a cell for each column.
+    pub(super) fn each(&self, mut visit: impl FnMut(&[Option<Cell>]) -> Result<()>) -> Result<()> {
+        self.selection.each(self.sources, |line| {
+            rows_of(line, &self.fixed, self.selection.itemized, |values| {
+                let mut row = vec![None; self.columns.len()];
+                for (group, key, cell) in values {
+                    let at = self.positions[*group as usize].get(*key);
+                    row[*at.context("a source changed during the export; run it again")?] = *cell;
+                }
+                visit(&row)
+            })
+        })
+    }
+}
+
+fn rows_of(
+    line: &[u8],
+    fixed: &[(&str, Scalar)],
+    itemized: bool,
+    mut visit: impl FnMut(&[Value]) -> Result<()>,
+) -> Result<()> {
+    let record: Members = serde_json::from_slice(line).context("a source changed during the export; run it again")?;
+    let meta = record.get("meta").and_then(Members::of);
+    let mut shared: Vec<Value> = fixed.iter().map(|(name, _)| (Group::Fixed, *name, record.get(name))).collect();
+    shared.extend(meta.iter().flat_map(|meta| &meta.0).map(|(key, cell)| (Group::Meta, key.as_str(), *cell)));
+    if !itemized {
+        let is_placed = |key: &str| {
+            matches!(key, "meta" | "items" | "itemized" | "v") || fixed.iter().any(|(name, _)| *name == key)
+        };
+        let rest = record.0.iter().filter(|(key, _)| !is_placed(key));
+        shared.extend(rest.map(|(key, cell)| (Group::Field, key.as_str(), *cell)));
+        return visit(&shared);
+    }
+    let items = record.get("items").map(Cell::elements).unwrap_or_default();
+    if items.is_empty() && record.get("outcome").and_then(Cell::string).is_some_and(|outcome| outcome != "fetched") {
+        return visit(&shared);
+    }
+    for (index, item) in items.into_iter().enumerate() {
+        let fields = item.and_then(Members::of).unwrap_or_else(|| Members(vec![("value".to_owned(), item)]));
+        let index = index.to_string();
+        let mut values = shared.clone();
+        values.push((Group::Fixed, "item_index", Some(Cell(&index))));
+        values.extend(fields.0.iter().map(|(key, cell)| (Group::Field, key.as_str(), *cell)));
+        visit(&values)?;
+    }
+    Ok(())
+}
