@@ -1,0 +1,203 @@
+//! Reports the worker to the fleet, and carries out what it hears: pause, stop, new limits, a recall.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant, SystemTime};
+
+use chrono::Utc;
+use leveret_common::Result;
+use leveret_common::settings::SettingsFile;
+use leveret_common::store::{Beat, Limits, Orders, Report};
+use leveret_common::text::{rough_time, thousands};
+use tokio_util::task::AbortOnDropHandle;
+use tracing::{info, warn};
+
+use super::join::Member;
+use super::{ExitReason, Worker, recall, spawn};
+use crate::fetch::HostTables;
+use crate::plan::OwnLimits;
+
+const BEAT: Duration = Duration::from_millis(500);
+/// Just after a worker has run out of tasks, the fleet is waiting to hear that from it.
+const QUICK_BEAT: Duration = Duration::from_millis(25);
+const QUICK_FOR: Duration = Duration::from_secs(1);
+const RATE_WINDOW: Duration = Duration::from_secs(10);
+const PROGRESS_EVERY: Duration = Duration::from_secs(10);
+
+pub(super) struct Heartbeat {
+    worker: Arc<Worker>,
+    member: Member,
+    own_limits: OwnLimits,
+    file_changed: Option<SystemTime>,
+    report: Report,
+    started: Instant,
+    /// When the worker last held a task, and when the crawl last had one.
+    worked: Instant,
+    crawl_worked: Instant,
+    /// Times, each with the tasks ended by then.
+    ended: VecDeque<(Instant, u64)>,
+    hosts_taken: Instant,
+    logged: Instant,
+    recalling: Option<(u64, AbortOnDropHandle<()>)>,
+}
+
+impl Heartbeat {
+    pub fn new(worker: Arc<Worker>, member: Member, own_limits: OwnLimits) -> Self {
+        let now = Instant::now();
+        Self {
+            report: Report { id: member.id.clone(), ..Report::default() },
+            file_changed: own_limits.file.metadata().and_then(|file| file.modified()).ok(),
+            ended: [(now, 0)].into(),
+            started: now,
+            worked: now,
+            crawl_worked: now,
+            hosts_taken: now,
+            logged: now,
+            recalling: None,
+            worker,
+            member,
+            own_limits,
+        }
+    }
+
+    pub async fn run(&mut self) -> Infallible {
+        loop {
+            let beaten = Instant::now();
+            while beaten.elapsed() < BEAT {
+                let is_active = self.report.held > 0 || self.worked.elapsed() < QUICK_FOR;
+                tokio::time::sleep(if is_active { QUICK_BEAT } else { BEAT }).await;
+                if self.worker.stats.held.load(Relaxed) == 0 {
+                    break;
+                }
+            }
+            if let Err(error) = self.beat().await {
+                self.worker.stop(Err(error));
+            }
+        }
+    }
+
+    pub async fn beat(&mut self) -> Result<()> {
+        self.reload_limits().await?;
+        self.update_report();
+        let worker = self.worker.clone();
+        let ((totals, fields), limits) = (worker.stats.take_changes(), worker.limits.borrow().to_json());
+        let Orders { run, paused, .. } = *worker.orders.borrow();
+        let recalled = self.recalling.take_if(|(_, task)| task.is_finished()).map_or(0, |(recall, _)| recall);
+        let beat = Beat {
+            report: &self.report,
+            lease_time: worker.options.lease_time.as_millis() as u64,
+            rules: &self.member.rules,
+            limits: &limits,
+            totals: &totals,
+            fields: &fields,
+            recalling: self.recalling.is_some() || worker.stopping.is_cancelled(),
+            recalled,
+            run,
+            paused,
+        };
+        let orders = worker.crawl.store.beat(&beat).await?;
+        worker.clock_offset.store(orders.now as i64 - Utc::now().timestamp_millis(), Relaxed);
+        if orders.stop > self.member.stop {
+            worker.stop(Ok(ExitReason::Stopped));
+        }
+        if orders.paused != paused {
+            info!("{}", if orders.paused { "paused; `leveret resume` goes on" } else { "resumed" });
+        }
+        if orders.limits != limits {
+            info!("the fleet's host limits have changed");
+            worker.limits.send_replace(Limits::from_json(Some(&orders.limits)));
+        }
+        if let Some(number) = orders.recall {
+            self.recalling = Some((number, spawn(&worker, recall::recall(worker.clone()))));
+        }
+        self.log(&orders);
+        worker.orders.send_replace(orders);
+        Ok(())
+    }
+
+    /// Sends the last counts, and takes the worker off the list.
+    pub async fn leave(mut self) -> Result<()> {
+        self.recalling = None;
+        self.beat().await?;
+        self.worker.crawl.store.leave(&self.member.id).await
+    }
+
+    fn update_report(&mut self) {
+        let (worker, report, now) = (&self.worker, &mut self.report, Instant::now());
+        // In this order, a delivery that slips between the two reads shows in the count that is compared.
+        let (held, received) = (worker.stats.held.load(Relaxed), worker.stats.received.load(Relaxed));
+        if held > 0 || received != report.received || report.held > 0 {
+            self.worked = now;
+        }
+        (report.beat, report.held, report.received) = (report.beat + 1, held, received);
+        (report.in_flight, report.consuming) = (worker.gate.leases(), worker.consuming.load(Relaxed));
+        [report.fetched, report.skipped, report.failed] = worker.stats.outcomes();
+        report.uptime_s = self.started.elapsed().as_secs();
+        let states = [
+            (worker.stopping.is_cancelled(), "stopping"),
+            (*worker.outputs.stalls.watch().borrow() > 0, "output_stalled"),
+            (worker.orders.borrow().paused, "paused"),
+            (!report.consuming, "connecting"),
+            (held > 0, "working"),
+        ];
+        report.state = states.iter().find(|(is, _)| *is).map_or("idle", |(_, state)| state).to_owned();
+
+        let ended = report.fetched + report.skipped + report.failed;
+        self.ended.push_back((now, ended));
+        self.ended.retain(|(at, _)| now - *at <= RATE_WINDOW);
+        report.rate =
+            self.ended.front().map_or(0.0, |(at, then)| (ended - then) as f64 / (now - *at).as_secs_f64().max(0.5));
+        if now - self.hosts_taken >= RATE_WINDOW / 2 {
+            let seconds = (now - std::mem::replace(&mut self.hosts_taken, now)).as_secs_f64();
+            let mut hosts: Vec<_> = worker.stats.take_hosts().into_iter().collect();
+            hosts.sort_unstable_by_key(|(_, requests)| std::cmp::Reverse(*requests));
+            report.busiest =
+                hosts.iter().take(10).map(|(host, requests)| (host.to_string(), *requests as f64 / seconds)).collect();
+        }
+    }
+
+    fn log(&mut self, orders: &Orders) {
+        let Report { fetched, skipped, failed, rate, held, .. } = self.report;
+        let is_idle = held == 0 && orders.open == 0 && orders.activity == self.worker.orders.borrow().activity;
+        if !is_idle {
+            self.crawl_worked = Instant::now();
+        }
+        // The longer nothing happens, the less often it is worth saying.
+        let idle = self.crawl_worked.elapsed();
+        if is_idle && idle.as_secs() >= 2 && self.logged.elapsed() >= (idle * 3 / 4).min(Duration::from_secs(600)) {
+            info!("idle for {}; waiting for tasks", rough_time(idle.as_secs()));
+        } else if !is_idle && !orders.paused && self.logged.elapsed() >= PROGRESS_EVERY {
+            info!(fetched, skipped, failed, "{rate:.1} a second here; {} to go in the crawl", thousands(orders.open));
+        } else {
+            return;
+        }
+        self.logged = Instant::now();
+    }
+
+    /// A change to a host's limits in the settings file reaches the whole fleet without a restart.
+    async fn reload_limits(&mut self) -> Result<()> {
+        let OwnLimits { limits: own, file } = &mut self.own_limits;
+        let changed = file.metadata().and_then(|file| file.modified()).ok();
+        // A file that is being saved may be empty for a moment, which would read as no limits at all.
+        let is_saved = changed.is_some_and(|at| at.elapsed().is_ok_and(|age| age > BEAT) || at.elapsed().is_err());
+        if !is_saved || std::mem::replace(&mut self.file_changed, changed) == changed {
+            return Ok(());
+        }
+        match SettingsFile::load(file).and_then(|file| HostTables::load(&file)) {
+            Ok(tables) if tables.limits != own.hosts => {
+                let mut limits = self.worker.limits.borrow().clone();
+                limits.hosts.retain(|host, _| !own.hosts.contains_key(host));
+                limits.hosts.extend(tables.limits.clone());
+                own.hosts = tables.limits;
+                self.worker.crawl.store.set_limits(&limits).await?;
+            }
+            Ok(_) => {
+                info!("{} has changed; only the limits in its host tables apply without a restart", file.display())
+            }
+            Err(error) => warn!("{error:#}; the host limits stay as they were"),
+        }
+        Ok(())
+    }
+}

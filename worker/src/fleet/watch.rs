@@ -1,0 +1,60 @@
+//! Ends a worker under `--until-done` or `--idle-timeout`.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use leveret_common::Result;
+use leveret_common::progress::{self, Progress};
+use tokio_util::sync::CancellationToken;
+use tracing::{info, warn};
+
+use super::{ExitReason, Worker};
+
+/// While the ledger awaits tasks, the broker is asked this often whether they still exist.
+const CHECK_EVERY: Duration = Duration::from_secs(2);
+
+pub(super) async fn watch(worker: Arc<Worker>, seeded: Option<CancellationToken>) -> Result<()> {
+    let (until_done, idle_timeout) = (worker.options.until_done, worker.options.idle_timeout);
+    if !until_done && idle_timeout.is_none() {
+        return Ok(());
+    }
+    if let Some(seeded) = seeded {
+        seeded.cancelled().await;
+    }
+    let mut orders = worker.orders.subscribe();
+    let (mut checked, mut said) = (Instant::now(), None);
+    // Since when nothing has happened, and the counts that show it.
+    let mut idle: Option<(Instant, (u64, u64))> = None;
+    while orders.changed().await.is_ok() {
+        let is_open = orders.borrow_and_update().open > 0;
+        if worker.stats.held.load(Relaxed) > 0 || is_open && checked.elapsed() < CHECK_EVERY {
+            idle = None;
+            continue;
+        }
+        checked = Instant::now();
+        let (snapshot, progress) = progress::look(&worker.crawl).await?;
+        if until_done && progress == Progress::Finished {
+            worker.stop(Ok(ExitReason::Finished));
+        }
+        let kind = std::mem::discriminant(&progress);
+        match progress {
+            Progress::Unseeded if said.replace(kind) != Some(kind) => {
+                info!("the crawl has no seeds yet; waiting for them")
+            }
+            Progress::Doubtful(left) if said.replace(kind) != Some(kind) => warn!(
+                "the queues are empty, but Redis has lost data or a queue was purged, so a task may still be between \
+                 two queues; waiting {} s to be sure",
+                left.as_secs() + 1
+            ),
+            _ => {}
+        }
+        let counts = (snapshot.survey.activity, worker.stats.received.load(Relaxed));
+        let is_idle = snapshot.is_quiet() && snapshot.survey.total_open() == 0;
+        idle = is_idle.then(|| idle.filter(|(_, then)| *then == counts).unwrap_or((checked, counts)));
+        if idle.zip(idle_timeout).is_some_and(|((since, _), timeout)| since.elapsed() >= timeout) {
+            worker.stop(Ok(ExitReason::IdleTimeout));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,150 @@
+//! A task's side of the gate: it claims, and gets a lease and a slot that give themselves back when dropped.
+
+#![allow(clippy::vec_box, reason = "a claim moves between maps many times, and a box moves as one word")]
+
+mod rounds;
+mod waiting;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use leveret_common::store::{Answer, Claim, LedgerKey, SlotReport, Verdict};
+use leveret_common::task::{MAX_PRIORITY, Run};
+use leveret_common::{Error, Result};
+use tokio::sync::{Notify, mpsc, oneshot};
+
+pub(crate) use rounds::Rounds;
+
+#[derive(Clone)]
+pub(crate) struct Gate {
+    events: mpsc::UnboundedSender<Event>,
+    shared: Arc<Shared>,
+}
+
+#[derive(Default)]
+struct Shared {
+    leases: AtomicU64,
+    /// How many claims of each level have been made.
+    arrivals: [AtomicU64; MAX_PRIORITY as usize + 1],
+    arrived: Notify,
+}
+
+enum Event {
+    Ask(Box<Ask>),
+    SlotBack(Arc<str>, Option<SlotReport>),
+    /// A task no longer counts against `--concurrency`.
+    PermitBack,
+    Release(LedgerKey, u64),
+    Verdict(Verdict, oneshot::Sender<()>),
+    /// Sends what is pending, gives up the holder's name, and ends the rounds.
+    Close(oneshot::Sender<()>),
+}
+
+struct Ask {
+    claim: Claim,
+    reply: oneshot::Sender<Reply>,
+    since: Instant,
+    /// When its ticket runs out, while it is held.
+    until: Instant,
+}
+
+/// The gate's last word on a claim. `Answer::Later` means that it has waited in memory for too long.
+pub(crate) struct Reply {
+    pub answer: Answer,
+    pub run: Run,
+    pub lease: Option<Lease>,
+    pub slot: Option<Slot>,
+}
+
+fn stopped() -> Error {
+    Error::Fatal("the gate has stopped".to_owned())
+}
+
+impl Gate {
+    /// Joins the line at once, so that claims keep the order in which they were made.
+    pub fn claim(&self, claim: Claim) -> impl Future<Output = Result<Reply>> + use<> {
+        self.shared.arrivals[usize::from(claim.level)].fetch_add(1, Ordering::Relaxed);
+        let ((reply, answer), now) = (oneshot::channel(), Instant::now());
+        let _ = self.events.send(Event::Ask(Box::new(Ask { claim, reply, since: now, until: now })));
+        self.shared.arrived.notify_waiters();
+        async { answer.await.map_err(|_| stopped()) }
+    }
+
+    pub fn leases(&self) -> u64 {
+        self.shared.leases.load(Ordering::Relaxed)
+    }
+
+    /// Ends when a task of `level` has come in since this call, or after a second, since another worker may get it.
+    pub fn arrival(&self, level: u8) -> impl Future<Output = ()> {
+        let count = &self.shared.arrivals[usize::from(level)];
+        let before = count.load(Ordering::Relaxed);
+        let arrival = async move {
+            loop {
+                let arrived = self.shared.arrived.notified();
+                if count.load(Ordering::Relaxed) != before {
+                    return;
+                }
+                arrived.await;
+            }
+        };
+        async { tokio::time::timeout(Duration::from_secs(1), arrival).await.unwrap_or(()) }
+    }
+
+    pub async fn close(&self) {
+        let (closed, wait) = oneshot::channel();
+        let _ = self.events.send(Event::Close(closed));
+        let _ = wait.await;
+    }
+}
+
+/// The right to work on a task. Until its permit is given back, it also counts against `--concurrency`.
+pub(crate) struct Lease {
+    gate: Gate,
+    key: LedgerKey,
+    serial: u64,
+    has_permit: bool,
+    settled: bool,
+}
+
+impl Lease {
+    pub fn give_back_permit(&mut self) {
+        if std::mem::take(&mut self.has_permit) {
+            let _ = self.gate.events.send(Event::PermitBack);
+        }
+    }
+
+    /// Writes the verdict in the ledger, which ends the lease.
+    pub async fn settle(mut self, verdict: Verdict) -> Result<()> {
+        let (written, wait) = oneshot::channel();
+        self.settled = true;
+        let _ = self.gate.events.send(Event::Verdict(verdict, written));
+        self.give_back_permit();
+        wait.await.map_err(|_| stopped())
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        if !self.settled {
+            let _ = self.gate.events.send(Event::Release(self.key, self.serial));
+        }
+        self.give_back_permit();
+    }
+}
+
+/// The right to send one request to a host.
+pub(crate) struct Slot {
+    gate: Gate,
+    pub host: Arc<str>,
+    /// The request may go from this moment on.
+    pub start: Instant,
+    /// How the request went, for the gate to learn from. `None` if it says nothing about the host.
+    pub report: Option<SlotReport>,
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        let _ = self.gate.events.send(Event::SlotBack(self.host.clone(), self.report));
+    }
+}

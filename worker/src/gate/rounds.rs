@@ -1,0 +1,249 @@
+//! Talks to Redis for all of a worker's tasks, one round at a time. The rounds are also the heartbeat that keeps the
+//! worker's leases and slots alive.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use leveret_common::store::{Answer, HostRound, LedgerKey, Limits, Round, RoundReply, SlotReport, Store, Verdict};
+use leveret_common::task::Run;
+use leveret_common::{Result, unique_name};
+use tokio::sync::{mpsc, oneshot, watch};
+use tracing::warn;
+
+use super::waiting::{Room, Waiting};
+use super::{Ask, Event, Gate, Lease, Reply, Slot};
+use crate::options::WorkerOptions;
+
+const REVIEW_EVERY: Duration = Duration::from_millis(100);
+/// The most claims that a round carries beyond those that it could grant.
+const MOST_EXTRA: usize = 512;
+
+pub(crate) struct Rounds {
+    store: Store,
+    options: WorkerOptions,
+    limits: watch::Receiver<Limits>,
+    gate: Gate,
+    events: mpsc::UnboundedReceiver<Event>,
+    holder: String,
+    number: u64,
+    run: Run,
+    waiting: Waiting,
+    permits: usize,
+    leases: u64,
+    /// A task is running alone.
+    exclusive: bool,
+    /// Grows while claims are refused, so that a flood of tasks for a busy host is parked in few rounds.
+    extra: usize,
+    holding: HashMap<Arc<str>, u32>,
+    news: News,
+}
+
+/// What the next round has to tell.
+#[derive(Default)]
+struct News {
+    reports: HashMap<Arc<str>, Vec<SlotReport>>,
+    releases: Vec<(LedgerKey, u64)>,
+    verdicts: Vec<Verdict>,
+    written: Vec<oneshot::Sender<()>>,
+    closing: Option<oneshot::Sender<()>>,
+}
+
+impl News {
+    fn is_empty(&self) -> bool {
+        self.reports.is_empty() && self.releases.is_empty() && self.verdicts.is_empty() && self.closing.is_none()
+    }
+}
+
+impl Rounds {
+    pub fn new(store: Store, options: &WorkerOptions, limits: watch::Receiver<Limits>) -> (Self, Gate) {
+        let (sender, events) = mpsc::unbounded_channel();
+        let gate = Gate { events: sender, shared: Arc::default() };
+        let rounds = Self {
+            store,
+            options: options.clone(),
+            limits,
+            gate: gate.clone(),
+            events,
+            holder: unique_name(),
+            number: 0,
+            run: Run::default(),
+            waiting: Waiting::default(),
+            permits: options.concurrency.into(),
+            leases: 0,
+            exclusive: false,
+            extra: 0,
+            holding: HashMap::new(),
+            news: News::default(),
+        };
+        (rounds, gate)
+    }
+
+    pub async fn run(mut self) -> Result<()> {
+        let (mut beat_at, mut review_at) = (Instant::now(), Instant::now());
+        loop {
+            while let Ok(event) = self.events.try_recv() {
+                self.note(event);
+            }
+            let now = Instant::now();
+            if now >= review_at {
+                review_at = now + REVIEW_EVERY;
+                for ask in self.waiting.review(now) {
+                    self.reply(*ask, Answer::Later, now);
+                }
+            }
+            let asks = {
+                let (room, limits, holding) = (self.room(), self.limits.borrow(), &self.holding);
+                self.waiting.take(room, now, |host| (limits.of(host), holding.get(host).copied().unwrap_or(0)))
+            };
+            if !asks.is_empty() || !self.news.is_empty() || now >= beat_at {
+                beat_at = now + Duration::from_secs(1).min(self.options.lease_time / 5);
+                let closing = self.news.closing.take();
+                self.round(asks).await?;
+                if let Some(closed) = closing {
+                    self.store.retire(&self.holder).await?;
+                    let _ = closed.send(());
+                    return Ok(());
+                }
+                continue;
+            }
+            let review = (!self.waiting.is_empty()).then_some(review_at);
+            let wake =
+                [self.waiting.next_wake(self.room(), now), review].into_iter().flatten().fold(beat_at, Instant::min);
+            if let Ok(Some(event)) = tokio::time::timeout_at(wake.into(), self.events.recv()).await {
+                self.note(event);
+            }
+        }
+    }
+
+    fn room(&self) -> Room {
+        let claims = if self.exclusive || self.permits == 0 { 0 } else { self.permits + self.extra };
+        Room { claims, is_empty: self.leases == 0 && self.permits > 0 }
+    }
+
+    fn note(&mut self, event: Event) {
+        match event {
+            Event::Ask(ask) => self.waiting.add(ask),
+            Event::PermitBack => self.permits += 1,
+            Event::SlotBack(host, report) => {
+                match self.holding.get_mut(&host) {
+                    Some(slots @ 2..) => *slots -= 1,
+                    _ => drop(self.holding.remove(&host)),
+                }
+                self.waiting.wake(&host, Instant::now());
+                self.news.reports.entry(host).or_default().extend(report);
+            }
+            Event::Release(key, serial) => {
+                self.news.releases.push((key, serial));
+                self.count_leases(-1);
+            }
+            Event::Verdict(verdict, written) => {
+                self.news.verdicts.push(verdict);
+                self.news.written.push(written);
+                self.count_leases(-1);
+            }
+            Event::Close(closed) => self.news.closing = Some(closed),
+        }
+    }
+
+    fn count_leases(&mut self, change: i64) {
+        self.leases = self.leases.saturating_add_signed(change);
+        self.exclusive &= self.leases > 0;
+        self.gate.shared.leases.store(self.leases, Ordering::Relaxed);
+    }
+
+    async fn round(&mut self, asks: Vec<Box<Ask>>) -> Result<()> {
+        let News { mut reports, releases, verdicts, written, .. } = std::mem::take(&mut self.news);
+        for host in asks.iter().filter_map(|ask| ask.claim.host.as_ref()) {
+            reports.entry(host.clone()).or_default();
+        }
+        let hosts: Vec<HostRound> = {
+            let limits = self.limits.borrow();
+            let host = |(name, reports): (Arc<str>, _)| HostRound {
+                limit: limits.of(&name),
+                holding: self.holding.get(&name).copied().unwrap_or(0),
+                name,
+                reports,
+            };
+            reports.into_iter().map(host).collect()
+        };
+        let mut round = Round {
+            holder: self.holder.clone(),
+            number: self.number + 1,
+            lease_time: self.options.lease_time,
+            run: asks.iter().map(|ask| ask.claim.run).fold(self.run, Run::max),
+            grants: self.permits,
+            give_up: self.options.host_give_up,
+            revisit: self.options.page.max_depth.is_some(),
+            claims: asks.iter().map(|ask| &ask.claim).collect(),
+            hosts,
+            releases,
+            verdicts,
+        };
+        let answers = loop {
+            match self.store.round(&round).await? {
+                RoundReply::Answers(run, answers) => {
+                    (self.holder, self.number, self.run) = (round.holder, round.number, run);
+                    break answers;
+                }
+                RoundReply::Forgotten => {
+                    warn!("Redis has lost data; no URL is lost, but pages that it forgot may be fetched again");
+                    (round.holder, round.number) = (unique_name(), 1);
+                }
+            }
+        };
+        for written in written {
+            let _ = written.send(());
+        }
+        if !asks.is_empty() {
+            let refused = answers.iter().filter(|answer| !matches!(answer, Answer::Go { .. } | Answer::Later)).count();
+            self.extra = (refused * 2).min(MOST_EXTRA);
+        }
+        let now = Instant::now();
+        asks.into_iter().zip(answers).for_each(|(ask, answer)| self.apply(ask, answer, now));
+        Ok(())
+    }
+
+    fn apply(&mut self, mut ask: Box<Ask>, answer: Answer, now: Instant) {
+        match answer {
+            // It keeps its place: in its host's line if it had one there.
+            Answer::Later if ask.until > now => self.waiting.hold(ask, Some(now)),
+            Answer::Later => self.waiting.add(ask),
+            Answer::Suspect => {
+                warn!("workers have died holding a task of {}, so it runs alone", ask.claim.home);
+                ask.until = now;
+                self.waiting.add_suspect(ask);
+            }
+            Answer::Hold { wake, ticket, patience } => {
+                if ticket != ask.claim.ticket || ask.until <= now {
+                    (ask.claim.ticket, ask.until) = (ticket, now + patience);
+                }
+                let host = ask.claim.host.as_deref().unwrap_or_default();
+                let width = self.limits.borrow().of(host).concurrency;
+                let holds_all = width > 0 && self.holding.get(host).is_some_and(|slots| *slots >= width);
+                self.waiting.hold(ask, (!holds_all).then_some(now + wake));
+            }
+            _ => self.reply(*ask, answer, now),
+        }
+    }
+
+    fn reply(&mut self, Ask { claim, reply, .. }: Ask, answer: Answer, now: Instant) {
+        let gets_lease = !claim.has_lease && matches!(answer, Answer::Go { .. } | Answer::Crashed | Answer::GivenUp(_));
+        let lease = gets_lease.then(|| {
+            self.permits -= 1;
+            self.count_leases(1);
+            self.exclusive |= claim.alone;
+            Lease { gate: self.gate.clone(), key: claim.key, serial: claim.serial, has_permit: true, settled: false }
+        });
+        let slot = match (answer, claim.host) {
+            (Answer::Go { delay, .. }, Some(host)) => {
+                *self.holding.entry(host.clone()).or_default() += 1;
+                Some(Slot { gate: self.gate.clone(), host, start: now + delay, report: None })
+            }
+            _ => None,
+        };
+        // If the task has gone, the reply is dropped, and its lease and slot come back.
+        let _ = reply.send(Reply { answer, run: self.run, lease, slot });
+    }
+}

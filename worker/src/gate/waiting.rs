@@ -1,0 +1,149 @@
+//! The claims that wait in a worker's memory, and which of them the next round should carry.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use leveret_common::store::{Claim, Limit, TOP_LINE};
+
+use super::Ask;
+
+/// The broker closes a channel that holds a delivery for too long, so one that has not started by now goes back.
+const LONGEST_WAIT: Duration = Duration::from_secs(45);
+
+/// Tasks in mid-flight first, then higher lines, earlier tickets and earlier deliveries.
+type Rank = (bool, Reverse<u8>, u64, u64);
+
+fn rank(claim: &Claim, held: bool) -> Rank {
+    let place = if held { claim.ticket.unwrap_or(u64::MAX - 1) } else { u64::MAX };
+    (!claim.has_lease, Reverse(claim.line), place, claim.serial)
+}
+
+/// The claims that one host's gate has told to hold.
+struct Line {
+    asks: BTreeMap<Rank, Box<Ask>>,
+    /// `None` while this worker holds all of the host's slots, so that only its own release can help.
+    wake: Option<Instant>,
+}
+
+#[derive(Default)]
+pub(super) struct Waiting {
+    /// Claims that the gate has not seen.
+    new: BTreeMap<Rank, Box<Ask>>,
+    lines: HashMap<Arc<str>, Line>,
+    /// Tasks that must run alone. While there is one, nothing else starts.
+    suspects: VecDeque<Box<Ask>>,
+}
+
+/// What the worker has room for.
+#[derive(Clone, Copy)]
+pub(super) struct Room {
+    /// Claims to send for tasks that have not started.
+    pub claims: usize,
+    /// No task is in flight.
+    pub is_empty: bool,
+}
+
+impl Waiting {
+    pub fn add(&mut self, ask: Box<Ask>) {
+        if ask.claim.alone && !ask.claim.has_lease {
+            self.suspects.push_front(ask);
+        } else {
+            self.new.insert(rank(&ask.claim, false), ask);
+        }
+    }
+
+    pub fn add_suspect(&mut self, mut ask: Box<Ask>) {
+        (ask.claim.alone, ask.claim.line, ask.claim.ticket) = (true, TOP_LINE, None);
+        self.suspects.push_back(ask);
+    }
+
+    /// Keeps a claim until `wake`, or until a slot of its host comes back.
+    pub fn hold(&mut self, mut ask: Box<Ask>, wake: Option<Instant>) {
+        let Some(host) = ask.claim.host.clone().filter(|_| ask.claim.has_lease || !ask.claim.alone) else {
+            ask.until = wake.unwrap_or(ask.since);
+            return self.add(ask);
+        };
+        let line = self.lines.entry(host).or_insert(Line { asks: BTreeMap::new(), wake: Some(ask.since) });
+        // A claim that was only asking for a ticket says nothing about when those before it may go.
+        if !ask.claim.behind {
+            line.wake = wake;
+        }
+        line.asks.insert(rank(&ask.claim, true), ask);
+    }
+
+    pub fn wake(&mut self, host: &str, now: Instant) {
+        if let Some(line) = self.lines.get_mut(host) {
+            line.wake = Some(now);
+        }
+    }
+
+    fn may_start(&self, room: Room) -> bool {
+        room.claims > 0 && self.suspects.is_empty()
+    }
+
+    /// When there will next be something to send, if nothing else happens.
+    pub fn next_wake(&self, room: Room, now: Instant) -> Option<Instant> {
+        let may_go =
+            |asks: &BTreeMap<Rank, _>| asks.keys().next().is_some_and(|first| !first.0 || self.may_start(room));
+        let suspect = self.suspects.front().filter(|_| room.is_empty).map(|ask| ask.until);
+        let lines = self.lines.values().filter(|line| may_go(&line.asks)).filter_map(|line| line.wake);
+        if may_go(&self.new) { Some(now) } else { lines.chain(suspect).min() }
+    }
+
+    /// Removes the claims for the next round, best first. `slots` gives a host's limit and the slots held of it.
+    pub fn take(&mut self, room: Room, now: Instant, slots: impl Fn(&str) -> (Limit, u32)) -> Vec<Box<Ask>> {
+        let starts = if self.may_start(room) { room.claims } else { 0 };
+        let mut picks: Vec<(Rank, Option<&Arc<str>>)> = Vec::new();
+        for (host, line) in self.lines.iter().filter(|(_, line)| line.wake.is_some_and(|wake| wake <= now)) {
+            let (limit, holding) = slots(host);
+            picks.extend(line.asks.keys().take(worth_asking(limit, holding)).map(|rank| (*rank, Some(host))));
+        }
+        let in_flight = self.new.keys().take_while(|rank| !rank.0).count();
+        picks.extend(self.new.keys().take(in_flight + starts).map(|rank| (*rank, None)));
+        picks.sort_unstable();
+        picks.truncate(picks.partition_point(|(rank, _)| !rank.0) + starts);
+
+        let picks: Vec<_> = picks.into_iter().map(|(rank, host)| (rank, host.cloned())).collect();
+        let mut asks = Vec::with_capacity(picks.len());
+        for (rank, host) in picks {
+            let source = host.as_ref().and_then(|host| self.lines.get_mut(host));
+            let Some(mut ask) = source.map_or(&mut self.new, |line| &mut line.asks).remove(&rank) else { continue };
+            let line = ask.claim.host.as_ref().filter(|_| host.is_none()).and_then(|host| self.lines.get(host));
+            ask.claim.behind = line.and_then(|line| line.asks.keys().next()).is_some_and(|first| *first < rank);
+            asks.push(ask);
+        }
+        asks.extend(self.suspects.pop_front_if(|ask| room.is_empty && ask.until <= now).map(|mut ask| {
+            ask.claim.behind = false;
+            ask
+        }));
+        asks.retain(|ask| !ask.reply.is_closed());
+        asks
+    }
+
+    /// Lets held claims whose tickets have run out ask anew. Returns those that have waited too long altogether.
+    pub fn review(&mut self, now: Instant) -> Vec<Box<Ask>> {
+        for line in self.lines.values_mut() {
+            for (_, mut ask) in line.asks.extract_if(.., |_, ask| ask.until <= now || ask.reply.is_closed()) {
+                ask.claim.ticket = None;
+                self.new.insert(rank(&ask.claim, false), ask);
+            }
+        }
+        self.lines.retain(|_, line| !line.asks.is_empty());
+        self.suspects.retain(|ask| !ask.reply.is_closed());
+        let is_stale = |ask: &Ask| !ask.claim.has_lease && now - ask.since > LONGEST_WAIT || ask.reply.is_closed();
+        self.new.extract_if(.., |_, ask| is_stale(ask)).map(|(_, ask)| ask).collect()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.new.is_empty() && self.lines.is_empty() && self.suspects.is_empty()
+    }
+}
+
+/// As many claims as the host could grant at once, and one more, whose refusal tells the gate that we wait.
+fn worth_asking(limit: Limit, holding: u32) -> usize {
+    let by_slots = if limit.concurrency == 0 { 1024 } else { limit.concurrency.saturating_sub(holding) as usize };
+    let by_rate = if limit.rate == 0.0 { 1024 } else { (limit.rate / 10.0) as usize + 1 };
+    by_slots.min(by_rate) + 1
+}

@@ -1,0 +1,103 @@
+//! Decides what is tried again, when, and what a failure says about its host.
+
+use std::time::{Duration, SystemTime};
+
+use leveret_common::record::Reason;
+use leveret_common::store::SlotReport;
+
+use crate::fetch::Response;
+use crate::options::WorkerOptions;
+
+const LONGEST_DELAY: Duration = Duration::from_secs(3600);
+
+pub(super) fn is_retryable(reason: Reason, also: &[u16]) -> bool {
+    match reason {
+        Reason::Http(status) => matches!(status, 408 | 429 | 500..=599) || also.contains(&status),
+        Reason::Timeout | Reason::Dns | Reason::Connect | Reason::Protocol => true,
+        _ => false,
+    }
+}
+
+/// `None` when the retries are used up. The delay doubles, with up to half as much again as jitter.
+pub(super) fn retry_delay(options: &WorkerOptions, attempts: u32, at_least: Duration) -> Option<Duration> {
+    (attempts <= options.retries).then(|| grown(options.retry_delay, attempts, fastrand::f64()).max(at_least))
+}
+
+fn grown(first: Duration, attempts: u32, jitter: f64) -> Duration {
+    let doubled = first.saturating_mul(1 << attempts.saturating_sub(1).min(24));
+    doubled.min(LONGEST_DELAY.max(first)).mul_f64(1.0 + jitter / 2.0)
+}
+
+/// How long the host asks to be left alone: zero if it does not say.
+pub(super) fn retry_after(response: &Response, most: Duration) -> Duration {
+    let Some(value) = response.header("retry-after").map(str::trim) else { return Duration::ZERO };
+    let seconds = value.parse::<f64>().ok().filter(|seconds| *seconds >= 0.0);
+    let seconds = seconds.map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or(most));
+    // A date is on the host's clock, which may be wrong, so it counts from the host's own `Date`.
+    let now =
+        response.header("date").and_then(|date| httpdate::parse_http_date(date).ok()).unwrap_or_else(SystemTime::now);
+    let date = || httpdate::parse_http_date(value).ok()?.duration_since(now).ok();
+    seconds.or_else(date).unwrap_or_default().min(most)
+}
+
+/// What the gate should learn from a status. A 500 is one page's fault: the host has answered.
+pub(super) fn report_status(status: u16, also: &[u16], held: Duration, pause: Duration, is_robots: bool) -> SlotReport {
+    match status {
+        429 | 503 => SlotReport::SlowDown(held, Reason::Http(status), pause),
+        _ if also.contains(&status) && !is_robots => SlotReport::SlowDown(held, Reason::Http(status), pause),
+        502 | 504 => SlotReport::Unreachable(held, Reason::Http(status)),
+        408 | 500.. if is_robots => SlotReport::Unreachable(held, Reason::Http(status)),
+        _ => SlotReport::Answered(held),
+    }
+}
+
+pub(super) fn report_failure(reason: Reason, held: Duration, is_robots: bool) -> SlotReport {
+    match reason {
+        Reason::Timeout | Reason::Dns | Reason::Connect => SlotReport::Unreachable(held, reason),
+        Reason::Protocol if is_robots => SlotReport::Unreachable(held, reason),
+        _ => SlotReport::Answered(held),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn asked(headers: &[(&'static str, &str)]) -> u64 {
+        let headers = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
+        let response = Response::new(429, headers, Vec::new().into());
+        retry_after(&response, Duration::from_secs(600)).as_secs()
+    }
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date_and_is_capped() {
+        assert_eq!(asked(&[("retry-after", " 7")]), 7);
+        assert_eq!(
+            asked(&[("retry-after", "Sun, 06 Nov 1994 08:50:07 GMT"), ("date", "Sun, 06 Nov 1994 08:49:37 GMT")]),
+            30
+        );
+        assert_eq!(asked(&[("retry-after", "99999999999999999999999")]), 600);
+        for nothing in ["-5", "soon", "NaN", "Sun, 06 Nov 1994 08:49:37 GMT"] {
+            assert_eq!(asked(&[("retry-after", nothing)]), 0, "{nothing}");
+        }
+    }
+
+    #[test]
+    fn delays_double_up_to_an_hour() {
+        let seconds = |attempts, jitter| grown(Duration::from_secs(2), attempts, jitter).as_secs();
+        assert_eq!([1, 2, 3, 4, u32::MAX].map(|attempts| seconds(attempts, 0.0)), [2, 4, 8, 16, 3600]);
+        assert_eq!(seconds(3, 1.0), 12);
+    }
+
+    #[test]
+    fn only_passing_faults_are_retried() {
+        let retried = |status| is_retryable(Reason::Http(status), &[403]);
+        assert_eq!(
+            [408, 429, 500, 503, 403, 404, 401, 301].map(retried),
+            [true, true, true, true, true, false, false, false]
+        );
+        assert!(
+            is_retryable(Reason::Dns, &[]) && !is_retryable(Reason::Tls, &[]) && !is_retryable(Reason::TooLarge, &[])
+        );
+    }
+}

@@ -1,0 +1,193 @@
+//! Brings the links that pages gave into the crawl, for many pages at a time.
+
+use std::sync::Mutex;
+
+use leveret_common::fingerprint::Fingerprint;
+use leveret_common::intake::{Intake, Offer};
+use leveret_common::store::{Known, LedgerKey, Store};
+use leveret_common::task::{Run, Stamp, Task, Token, host_of};
+use leveret_common::{Error, Locked, Result};
+use serde_json::value::RawValue;
+use tokio::sync::{mpsc, oneshot};
+use url::Url;
+
+use crate::fleet::Worker;
+use crate::life::Job;
+use crate::options::{Order, WorkerOptions};
+use crate::page::Link;
+
+/// Pages join a batch until it has this many links.
+const BATCH: usize = 4000;
+/// Links that the worker remembers as known, at 20 bytes each.
+const REMEMBERED: usize = 1 << 18;
+
+/// A link from a rule, or a task from the user's parser.
+pub(crate) struct Found {
+    pub url: Url,
+    /// Its `url` may be empty, and is filled in if the link is new.
+    pub task: Task,
+}
+
+impl From<Link> for Found {
+    fn from(Link { url, priority, label }: Link) -> Self {
+        Self { url, task: Task { priority: (priority > 0).then_some(priority), label, ..Task::default() } }
+    }
+}
+
+impl Found {
+    pub fn priority(&self) -> Option<u8> {
+        self.task.priority
+    }
+}
+
+/// The page that links came from.
+struct Parent {
+    key: LedgerKey,
+    url: String,
+    host: String,
+    scope: String,
+    meta: Option<Box<RawValue>>,
+}
+
+struct Request {
+    parent: Parent,
+    run: Run,
+    links: Vec<(Stamp, Found)>,
+    /// Gets the highest level that one of the links was published at.
+    landed: oneshot::Sender<Result<Option<u8>>>,
+}
+
+pub(crate) struct Links {
+    requests: mpsc::UnboundedSender<Request>,
+    memory: Mutex<Memory>,
+}
+
+/// Most links of a site are on many of its pages, and asking Redis each time would cost more than the fetch.
+#[derive(Default)]
+struct Memory {
+    /// The run and the epoch that the entries are true in.
+    era: (Run, u64),
+    /// A link's place follows from its fingerprint, and a later link simply replaces it.
+    entries: Vec<([u8; 16], u32)>,
+}
+
+impl Memory {
+    fn entry(&mut self, era: (Run, u64), id: Fingerprint) -> &mut ([u8; 16], u32) {
+        if self.era != era || self.entries.is_empty() {
+            (self.era, self.entries) = (era, vec![([0; 16], 0); REMEMBERED]);
+        }
+        &mut self.entries[u128::from_be_bytes(id.0) as usize % REMEMBERED]
+    }
+}
+
+impl Links {
+    pub fn start(intake: Intake, store: Store, options: &WorkerOptions) -> Self {
+        let (requests, inbox) = mpsc::unbounded_channel();
+        tokio::spawn(Batcher { intake, store, order: options.order, budget: options.host_budget }.run(inbox));
+        Self { requests, memory: Mutex::default() }
+    }
+
+    /// Ends when the broker has confirmed every new link. Returns the highest level among those.
+    pub async fn add(&self, worker: &Worker, job: &Job, found: Vec<Found>) -> Result<Option<u8>> {
+        if found.is_empty() {
+            return Ok(None);
+        }
+        let (run, depth) = (job.stamp.run, job.stamp.depth.saturating_add(1));
+        let era = (run, worker.epoch());
+        // Without a depth limit, a known link is known at any depth.
+        let rank = if worker.options.page.max_depth.is_some() { depth } else { 0 };
+        let stamp = |found: &Found| Stamp {
+            depth,
+            ..Stamp::new(worker.crawl.fingerprint(&found.task, &found.url), run, Token::random())
+        };
+        let mut links: Vec<(Stamp, Found)> = found.into_iter().map(|found| (stamp(&found), found)).collect();
+        {
+            let mut memory = self.memory.locked();
+            links.retain(|(stamp, found)| {
+                let (id, nearest) = *memory.entry(era, stamp.id);
+                found.task.force || id != stamp.id.0 || nearest > rank
+            });
+        }
+        if links.is_empty() {
+            return Ok(None);
+        }
+        let ids: Vec<Fingerprint> = links.iter().map(|(stamp, _)| stamp.id).collect();
+        let parent = Parent {
+            key: job.stamp.id.into(),
+            url: job.task.url.clone(),
+            host: host_of(job.target.first()).to_owned(),
+            scope: job.scope().to_owned(),
+            meta: job.task.meta.clone(),
+        };
+        let (landed, wait) = oneshot::channel();
+        let _ = self.requests.send(Request { parent, run, links, landed });
+        let level = wait.await.map_err(|_| Error::Fatal("the links have stopped".to_owned()))??;
+        let mut memory = self.memory.locked();
+        ids.into_iter().for_each(|id| *memory.entry(era, id) = (id.0, rank));
+        Ok(level)
+    }
+}
+
+struct Batcher {
+    intake: Intake,
+    store: Store,
+    order: Order,
+    budget: Option<u64>,
+}
+
+impl Batcher {
+    /// One batch at a time, so that a link which two pages share is published once, and both wait for it.
+    async fn run(self, mut inbox: mpsc::UnboundedReceiver<Request>) {
+        while let Some(first) = inbox.recv().await {
+            let mut size = first.links.len();
+            let mut batch = vec![first];
+            while let Some(next) = (size < BATCH).then(|| inbox.try_recv().ok()).flatten() {
+                size += next.links.len();
+                batch.push(next);
+            }
+            let levels = self.land(&mut batch).await;
+            for (index, request) in batch.into_iter().enumerate() {
+                let _ = request.landed.send(levels.as_ref().map(|levels| levels[index]).map_err(Error::clone));
+            }
+        }
+    }
+
+    async fn land(&self, batch: &mut [Request]) -> Result<Vec<Option<u8>>> {
+        let run = batch.iter().map(|request| request.run).max().unwrap_or_default();
+        let links = batch
+            .iter_mut()
+            .enumerate()
+            .flat_map(|(page, request)| request.links.drain(..).map(move |link| (page, link)));
+        let links: Vec<(usize, (Stamp, Found))> = links.collect();
+        let entry =
+            |(_, (stamp, found)): &(usize, (Stamp, Found))| (stamp.ledger_key(found.task.force).into(), stamp.depth);
+        let known = self.intake.ask(run, &links.iter().map(entry).collect::<Vec<_>>()).await?;
+
+        let (mut offers, mut levels) = (Vec::new(), vec![None; batch.len()]);
+        for ((page, (mut stamp, Found { url, mut task })), _) in
+            links.into_iter().zip(known).filter(|(_, known)| *known == Known::No)
+        {
+            let (parent, level) = (&batch[page].parent, self.order.level(task.priority, stamp.depth));
+            if task.url.is_empty() {
+                task.url = url.to_string();
+            }
+            task.meta = task.meta.or_else(|| parent.meta.clone());
+            stamp.parent = Some(parent.url.clone());
+            stamp.scope = (parent.scope != host_of(&url)).then(|| parent.scope.clone());
+            levels[page] = levels[page].max(Some(level));
+            offers.push(Offer::new(task, &url, stamp, level));
+        }
+        if let Some(budget) = self.budget {
+            // The pages themselves come first, so that seeds count too.
+            let pages = batch.iter().map(|request| (request.parent.key, request.parent.host.as_str()));
+            let admitted = self
+                .store
+                .within_budget(budget, &pages.chain(offers.iter().map(Offer::entry)).collect::<Vec<_>>())
+                .await?;
+            let mut admitted = admitted.into_iter().skip(batch.len());
+            offers.retain(|_| admitted.next().unwrap_or(false));
+        }
+        self.intake.send(run, offers).land().await?;
+        Ok(levels)
+    }
+}

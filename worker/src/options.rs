@@ -1,0 +1,173 @@
+//! The worker's options, with their defaults.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{ValueEnum, value_parser};
+use leveret_common::settings::values;
+use leveret_common::task::MAX_PRIORITY;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Order {
+    /// Larger priorities first
+    Priority,
+    /// As found: breadth first
+    Fifo,
+    /// The latest generation of links first: depth first
+    Lifo,
+}
+
+impl Order {
+    /// The queue that a task belongs in. Higher ones are taken first.
+    pub fn level(self, priority: Option<u8>, depth: u32) -> u8 {
+        match self {
+            Self::Priority => priority.unwrap_or(0),
+            Self::Fifo => 0,
+            Self::Lifo => depth.min(MAX_PRIORITY.into()) as u8,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Save {
+    Body,
+    Text,
+    Links,
+    Headers,
+    None,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Compression {
+    None,
+    Gzip,
+    Zstd,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum ProxyMode {
+    /// The next proxy for each request
+    Rotate,
+    /// The same proxy for all of a host's requests
+    Sticky,
+}
+
+/// How one page is fetched and read. `leveret try` takes these too.
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Fetching and reading pages")]
+pub struct PageOptions {
+    /// What a record holds besides its items [default: body, or none with extract rules]
+    #[arg(long, value_delimiter = ',', value_name = "PART")]
+    pub(crate) save: Vec<Save>,
+    /// Follow links on the seed's host; follow rules imply it
+    #[arg(long)]
+    pub(crate) follow: bool,
+    /// Follow no links from pages this many links away from a seed
+    #[arg(long, value_name = "N")]
+    pub(crate) max_depth: Option<u32>,
+    /// The most decoded bytes of one response
+    #[arg(long, default_value = "32MiB", value_name = "SIZE", value_parser = values::size)]
+    pub(crate) max_body: u64,
+    /// The most redirects of one task
+    #[arg(long, default_value_t = 10, value_name = "N", value_parser = value_parser!(u32).range(..=100))]
+    pub(crate) max_redirects: u32,
+    /// Do not fetch or obey robots.txt
+    #[arg(long)]
+    pub(crate) ignore_robots: bool,
+    /// A header for every task; repeat it for more. It does not follow a redirect to another host
+    #[arg(long, value_name = "NAME: VALUE")]
+    pub(crate) header: Vec<String>,
+    /// How a list of proxies is used
+    #[arg(long, default_value = "rotate", value_name = "MODE")]
+    pub(crate) proxy_mode: ProxyMode,
+    /// Your own parser: a command that reads a page as one JSON line, and answers with one
+    #[arg(long, value_name = "CMD")]
+    pub(crate) exec: Option<String>,
+    /// Copies of the parser to run [default: the number of cores]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
+    pub(crate) exec_processes: Option<u16>,
+    /// How long the parser may take over one page
+    #[arg(long, default_value = "60s", value_name = "TIME", value_parser = values::some_time)]
+    pub(crate) exec_timeout: Duration,
+}
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Working")]
+pub struct WorkerOptions {
+    /// Where records go: a folder, -, amqp, redis:KEY or s3://BUCKET/PREFIX
+    #[arg(long, default_value = "results", value_name = "PLACE")]
+    pub output: String,
+    /// How result files and S3 objects are compressed
+    #[arg(long, default_value = "none", value_name = "HOW")]
+    pub(crate) compress: Compression,
+    /// Start a new result or WARC file at this size
+    #[arg(long, default_value = "256MiB", value_name = "SIZE", value_parser = values::size)]
+    pub(crate) rotate_size: u64,
+    /// Also write WARC 1.1 files to this folder
+    #[arg(long, value_name = "DIR")]
+    pub(crate) warc: Option<PathBuf>,
+    /// Store bodies that are not HTML as files named by their hash, in a folder or s3://BUCKET/PREFIX
+    #[arg(long, value_name = "PLACE")]
+    pub(crate) files: Option<String>,
+    /// Requests in flight. Too few idle on slow sites; too many cost memory and sockets
+    #[arg(long, default_value_t = 256, value_name = "N", value_parser = value_parser!(u16).range(1..))]
+    pub(crate) concurrency: u16,
+    /// Unacked deliveries for each priority. Too few let busy hosts hide the others [default: 8 times --concurrency]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
+    pub(crate) prefetch: Option<u16>,
+    /// Memory for pages that are being read and stored; others wait in temporary files
+    #[arg(long, default_value = "256MiB", value_name = "SIZE", value_parser = values::size)]
+    pub(crate) memory_budget: u64,
+    /// Requests at once to one host, across all workers; 0 is no limit [default: 4]
+    #[arg(long, value_name = "N")]
+    pub(crate) host_concurrency: Option<u32>,
+    /// After this long with nothing but failures, a host's tasks are dead-lettered
+    #[arg(long, default_value = "10m", value_name = "TIME", value_parser = values::some_time)]
+    pub(crate) host_give_up: Duration,
+    /// Follow links to at most this many pages of one host in a run
+    #[arg(long, value_name = "PAGES")]
+    pub(crate) host_budget: Option<u64>,
+    /// Tries after the first
+    #[arg(long, default_value_t = 4, value_name = "N")]
+    pub(crate) retries: u32,
+    /// The delay before the first retry, which then doubles, with jitter
+    #[arg(long, default_value = "2s", value_name = "TIME", value_parser = values::duration)]
+    pub(crate) retry_delay: Duration,
+    /// More statuses that mean "slow down and try again", such as 403
+    #[arg(long, value_delimiter = ',', value_name = "STATUS", value_parser = value_parser!(u16).range(200..=999))]
+    pub(crate) retry_status: Vec<u16>,
+    /// The longest Retry-After that is honoured in full
+    #[arg(long, default_value = "1h", value_name = "TIME", value_parser = values::duration)]
+    pub(crate) max_retry_after: Duration,
+    /// The order of the crawl
+    #[arg(long, default_value = "priority")]
+    pub order: Order,
+    /// Exit when the crawl has finished
+    #[arg(long)]
+    pub until_done: bool,
+    /// Exit when the whole crawl has had nothing to do for this long
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    pub idle_timeout: Option<Duration>,
+    /// Exit after this many requests, not counting those for robots.txt
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    pub(crate) max_requests: Option<u64>,
+    /// Join even if the live fleet follows other rules, and make these the fleet's
+    #[arg(long)]
+    pub(crate) change_rules: bool,
+    /// How long a dead worker's leases and slots last. Too short, and a stalled worker's tasks are done twice
+    #[arg(long, default_value = "10s", value_name = "TIME", value_parser = lease_time)]
+    pub(crate) lease_time: Duration,
+    #[command(flatten)]
+    pub(crate) page: PageOptions,
+}
+
+impl WorkerOptions {
+    pub(crate) fn prefetch(&self) -> u16 {
+        self.prefetch.unwrap_or(self.concurrency.saturating_mul(8).max(64))
+    }
+}
+
+fn lease_time(text: &str) -> Result<Duration, String> {
+    let time = values::duration(text)?;
+    if (2..=15).contains(&time.as_secs()) { Ok(time) } else { Err("expected a time from 2s to 15s".to_owned()) }
+}

@@ -1,0 +1,76 @@
+//! WARC 1.1 records, each its own gzip member.
+
+use std::io::{self, Write};
+
+use chrono::{SecondsFormat, Utc};
+use data_encoding::BASE32;
+use flate2::write::GzEncoder;
+use reqwest::StatusCode;
+use url::Position;
+
+use super::files::sha256;
+use crate::fetch::{Response, Spool};
+use crate::life::Job;
+
+/// The `warcinfo` record that starts a file.
+pub(super) fn opening(name: &str) -> io::Result<Vec<u8>> {
+    let info = format!("software: leveret/{}\r\nformat: WARC File Format 1.1\r\n", env!("CARGO_PKG_VERSION"));
+    let fields = format!("WARC-Filename: {name}\r\nContent-Type: application/warc-fields\r\n");
+    record(Vec::new(), "warcinfo", &record_id(), &fields, info.as_bytes(), None)
+}
+
+/// A `response` record and its `request`. The request has none of the user's headers, since archives get shared.
+pub(super) fn exchange(job: &Job, response: &Response, user_agent: &str) -> io::Result<Vec<u8>> {
+    let (url, id) = (&job.target.url, record_id());
+    let (host, path) =
+        (&url[Position::BeforeHost..Position::BeforePath], &url[Position::BeforePath..Position::AfterQuery]);
+    let target = format!("WARC-Target-URI: {}://{host}{path}\r\n", url.scheme());
+
+    let phrase = StatusCode::from_u16(response.status).ok().and_then(|status| status.canonical_reason());
+    let mut head = format!("HTTP/1.1 {} {}\r\n", response.status, phrase.unwrap_or("Unknown")).into_bytes();
+    // The body is stored without its chunks, so a reader must not look for them.
+    for (name, value) in response.headers.iter().filter(|(name, _)| *name != "transfer-encoding") {
+        head.extend([name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"].concat());
+    }
+    head.extend(b"\r\n");
+    let cut = if response.is_cut { "WARC-Truncated: length\r\n" } else { "" };
+    let fields = format!("{target}{cut}Content-Type: application/http;msgtype=response\r\n");
+    let records = record(Vec::new(), "response", &id, &fields, &head, Some(&response.body))?;
+
+    let head =
+        format!("{} {path} HTTP/1.1\r\nhost: {host}\r\nuser-agent: {user_agent}\r\n\r\n", job.target.method(&job.task));
+    let fields = format!("{target}WARC-Concurrent-To: {id}\r\nContent-Type: application/http;msgtype=request\r\n");
+    let body = job.target.body(&job.task).as_bytes().to_vec().into();
+    record(records, "request", &record_id(), &fields, head.as_bytes(), Some(&body))
+}
+
+/// Appends a record whose block is `head` and then `payload`.
+fn record(
+    before: Vec<u8>,
+    kind: &str,
+    id: &str,
+    fields: &str,
+    head: &[u8],
+    payload: Option<&Spool>,
+) -> io::Result<Vec<u8>> {
+    let nothing = Spool::default();
+    let (body, date) = (payload.unwrap_or(&nothing), Utc::now().to_rfc3339_opts(SecondsFormat::Micros, true));
+    let mut header = format!("WARC/1.1\r\nWARC-Type: {kind}\r\nWARC-Record-ID: {id}\r\nWARC-Date: {date}\r\n{fields}");
+    header += &format!("WARC-Block-Digest: sha256:{}\r\n", BASE32.encode(&sha256(head, body)?));
+    if payload.is_some() {
+        header += &format!("WARC-Payload-Digest: sha256:{}\r\n", BASE32.encode(&sha256(&[], body)?));
+    }
+    header += &format!("Content-Length: {}\r\n\r\n", head.len() as u64 + body.len());
+    let mut member = GzEncoder::new(before, flate2::Compression::new(4));
+    member.write_all(header.as_bytes())?;
+    member.write_all(head)?;
+    io::copy(&mut body.reader()?, &mut member)?;
+    member.write_all(b"\r\n\r\n")?;
+    member.finish()
+}
+
+/// A random UUID.
+fn record_id() -> String {
+    let hex = format!("{:032x}", fastrand::u128(..) & !(0xf << 76 | 0x3 << 62) | 0x4 << 76 | 0x2 << 62);
+    format!("<urn:uuid:{}-{}-{}-{}-{}>", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..])
+}

@@ -1,0 +1,90 @@
+//! What a worker counts about itself.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use leveret_common::Locked;
+use leveret_common::record::Outcome;
+use leveret_common::retry::Service;
+use leveret_common::store::LATENCY_BOUNDS;
+
+#[derive(Default)]
+pub(crate) struct Stats {
+    pub received: AtomicU64,
+    /// Deliveries that are not yet settled.
+    pub held: AtomicU64,
+    /// Requests for pages, which `--max-requests` limits.
+    pub requests: AtomicU64,
+    pub retries: AtomicU64,
+    pub items: AtomicU64,
+    outcomes: [AtomicU64; 3],
+    recent: Mutex<Recent>,
+}
+
+/// What has happened since it was last taken.
+#[derive(Default)]
+struct Recent {
+    latency: [u64; LATENCY_BOUNDS.len() + 1],
+    latency_sum: Duration,
+    bytes: u64,
+    fields: HashMap<Arc<str>, (u64, u64)>,
+    hosts: HashMap<Arc<str>, u64>,
+    /// Outcomes, retries and items as the fleet's totals know them.
+    reported: [u64; 5],
+}
+
+impl Stats {
+    pub fn count(&self, outcome: Outcome) {
+        self.outcomes[outcome as usize].fetch_add(1, Relaxed);
+    }
+
+    /// Fetched, skipped and failed.
+    pub fn outcomes(&self) -> [u64; 3] {
+        self.outcomes.each_ref().map(|count| count.load(Relaxed))
+    }
+
+    pub fn count_request(&self, host: &Arc<str>, took: Duration, bytes: u64) {
+        let mut recent = self.recent.locked();
+        recent.latency[LATENCY_BOUNDS.partition_point(|bound| Duration::from_millis(*bound) < took)] += 1;
+        recent.latency_sum += took;
+        recent.bytes += bytes;
+        *recent.hosts.entry(host.clone()).or_default() += 1;
+    }
+
+    pub fn count_fields(&self, fields: &[(Arc<str>, u64, u64)]) {
+        for (name, tried, empty) in fields {
+            let mut recent = self.recent.locked();
+            let counts = recent.fields.entry(name.clone()).or_default();
+            *counts = (counts.0 + tried, counts.1 + empty);
+        }
+    }
+
+    /// The requests to each host since the last call.
+    pub fn take_hosts(&self) -> HashMap<Arc<str>, u64> {
+        std::mem::take(&mut self.recent.locked().hosts)
+    }
+
+    /// What to add to the fleet's totals, and to the run's counts of fields.
+    pub fn take_changes(&self) -> (BTreeMap<String, u64>, BTreeMap<String, u64>) {
+        let [fetched, skipped, failed] = self.outcomes();
+        let now = [fetched, skipped, failed, self.retries.load(Relaxed), self.items.load(Relaxed)];
+        let mut recent = self.recent.locked();
+        let before = std::mem::replace(&mut recent.reported, now);
+        let names = ["fetched", "skipped", "failed", "retries", "items"];
+        let mut totals: BTreeMap<String, u64> = (0..5).map(|i| (names[i].to_owned(), now[i] - before[i])).collect();
+        let bounds = LATENCY_BOUNDS.iter().map(u64::to_string).chain(["inf".to_owned()]);
+        totals.extend(bounds.map(|bound| format!("latency:{bound}")).zip(std::mem::take(&mut recent.latency)));
+        totals.extend([
+            ("latency_us".to_owned(), std::mem::take(&mut recent.latency_sum).as_micros() as u64),
+            ("bytes".to_owned(), std::mem::take(&mut recent.bytes)),
+            ("reconnects:rabbitmq".to_owned(), Service::Broker.take_reconnects()),
+            ("reconnects:redis".to_owned(), Service::Redis.take_reconnects()),
+        ]);
+        totals.retain(|_, change| *change > 0);
+        let both = |(name, (tried, empty))| [(format!("tried:{name}"), tried), (format!("empty:{name}"), empty)];
+        (totals, recent.fields.drain().flat_map(both).collect())
+    }
+}
