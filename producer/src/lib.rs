@@ -1,1 +1,15 @@
 //! Everything that brings tasks into a Leveret crawl.
+//!
+//! - `enqueue`: from `seeds` (files and arguments) or a `sitemap`, to confirmed tasks.
+//! - `feed`: from a key that other programs fill for scrapy-redis.
+//! - `beat`: on a schedule.
+
+mod beat;
+mod enqueue;
+mod feed;
+mod seeds;
+mod sitemap;
+
+pub use beat::Schedule;
+pub use enqueue::{Enqueue, EnqueueOptions, Enqueued};
+pub use feed::{Fed, FeedOptions, feed};

@@ -1,0 +1,129 @@
+//! `leveret enqueue`: streams seeds into the crawl. A URL counts only once the broker has confirmed it.
+
+mod pipeline;
+mod source;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::value_parser;
+use encoding_rs::Encoding;
+use leveret_common::Crawl;
+use leveret_common::settings::SiteOptions;
+use leveret_common::text::{counted, thousands};
+use serde::Serialize;
+use tokio_util::sync::CancellationToken;
+
+use source::Source;
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Seeds")]
+pub struct EnqueueOptions {
+    /// The priority of seeds that name none, from 0 to 10; larger goes first
+    #[arg(long, default_value_t = 0, value_name = "N", value_parser = value_parser!(u8).range(..=10))]
+    pub(crate) priority: u8,
+    /// Fetch these seeds even if this run has seen them
+    #[arg(long)]
+    force: bool,
+    /// Start the next run, in which every URL is due again
+    #[arg(long)]
+    pub(crate) fresh: bool,
+    /// The column of URLs in a table: its heading, or its number from 1
+    #[arg(long)]
+    pub(crate) column: Option<String>,
+    /// The encoding of seed files that have no byte-order mark [default: utf-8]
+    #[arg(long, value_name = "NAME", value_parser = encoding)]
+    encoding: Option<&'static Encoding>,
+    /// Each seed is a sitemap, a sitemap index, or a site whose robots.txt names them
+    #[arg(long)]
+    pub(crate) sitemap: bool,
+    /// Write the seeds that were duplicates to this file
+    #[arg(long, value_name = "FILE")]
+    duplicates: Option<PathBuf>,
+    /// Wait while the crawl has this many unfinished tasks
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    max_backlog: Option<u64>,
+    /// Fetch nothing: record the seeds as done, because another tool has fetched them
+    #[arg(long, conflicts_with = "force")]
+    mark_done: bool,
+}
+
+fn encoding(name: &str) -> Result<&'static Encoding, String> {
+    let found = Encoding::for_label_no_replacement(name.as_bytes());
+    found.ok_or_else(|| "expected a name such as utf-8, windows-1252, utf-16le, gbk or shift_jis".to_owned())
+}
+
+/// Seeds that were found to exist, and how to bring them in.
+pub struct Enqueue {
+    sources: Vec<Source>,
+    options: EnqueueOptions,
+    site: SiteOptions,
+    /// Every seed goes to the lowest queue, because the crawl's order is not by priority.
+    pub flat: bool,
+    pub shows_progress: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Enqueued {
+    pub read: u64,
+    pub enqueued: u64,
+    pub duplicates: u64,
+    pub invalid: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub marked_done: Option<u64>,
+    /// The duplicates that had already been fetched, skipped or dead-lettered.
+    #[serde(skip)]
+    ended: u64,
+    /// Sources that could not be read to their end.
+    #[serde(skip)]
+    unread: u64,
+    #[serde(skip)]
+    pub interrupted: bool,
+}
+
+impl Enqueue {
+    /// Checks that each seed is a file, a URL or `-`, before anything is started or changed.
+    pub fn new(seeds: &[String], options: &EnqueueOptions, site: &SiteOptions) -> Result<Self> {
+        let sources: Vec<Source> =
+            seeds.iter().map(|seed| Source::new(seed, options.sitemap)).collect::<Result<_>>()?;
+        if let Some(path) = options.duplicates.as_ref().and_then(|path| path.canonicalize().ok()) {
+            let is_seed = sources.iter().any(|source| source.is_file(&path));
+            ensure!(!is_seed, "--duplicates would overwrite the seed file {}; name another file", path.display());
+        }
+        Ok(Self { sources, options: options.clone(), site: site.clone(), flat: false, shows_progress: true })
+    }
+
+    /// `signal` ends it early, after what has been sent is confirmed.
+    pub async fn run(self, crawl: &Crawl, signal: &CancellationToken) -> Result<Enqueued> {
+        pipeline::run(self, crawl, signal).await
+    }
+}
+
+impl Enqueued {
+    /// Everything was read, and nothing was refused.
+    pub fn is_whole(&self) -> bool {
+        self.invalid == 0 && self.unread == 0 && !self.interrupted
+    }
+
+    pub fn summary(&self) -> String {
+        let entered = match self.marked_done {
+            Some(marked) => format!("{} marked done", thousands(marked)),
+            None => format!("{} enqueued", thousands(self.enqueued)),
+        };
+        let (read, duplicates) = (counted(self.read, "seed"), counted(self.duplicates, "duplicate"));
+        format!("Read {read}: {entered}, {duplicates}, {} invalid.", thousands(self.invalid))
+    }
+
+    /// What the user should know beyond the figures.
+    pub fn advice(&self) -> Option<&'static str> {
+        if self.interrupted {
+            Some("interrupted; run the same command again, without --fresh, to add what is missing")
+        } else if self.marked_done.is_none() && self.ended > 0 && self.ended == self.read - self.invalid {
+            Some(
+                "every seed is already done in this run; pass --fresh to start the next run, or --force to fetch only these again",
+            )
+        } else {
+            (self.read == 0 && self.unread == 0).then_some("the input holds no seeds")
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! Reads the seeds on a thread of its own, never far ahead of the broker.
+
+use std::fs::File;
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use indicatif::{ProgressBar, ProgressStyle};
+use leveret_common::fingerprint::Fingerprint;
+use leveret_common::settings::SiteOptions;
+use leveret_common::task::Task;
+use leveret_common::text::{excerpt, printable, without_password};
+use tokio::runtime::Handle;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tracing::trace;
+use url::Url;
+
+use super::Enqueue;
+use crate::seeds::{self, Entry, ReadOptions};
+use crate::sitemap::{self, SitemapOptions};
+
+/// The seeds that may be read and not yet confirmed. A large one counts once more for each KiB.
+const AHEAD: usize = 6000;
+
+pub(super) enum Source {
+    Stdin,
+    File(PathBuf),
+    Argument(String),
+    Sitemap(String),
+}
+
+pub(super) struct Seed {
+    pub task: Task,
+    pub url: Url,
+    pub id: Fingerprint,
+}
+
+#[expect(clippy::large_enum_variant, reason = "nearly every item is a seed")]
+pub(super) enum Item {
+    Seed(Seed),
+    /// Where and why.
+    Invalid(String),
+    Unread(anyhow::Error),
+}
+
+/// An item, with its place among those that may be ahead.
+pub(super) type Read = (Item, OwnedSemaphorePermit);
+
+impl Source {
+    pub fn new(seed: &str, is_sitemap: bool) -> Result<Self> {
+        let (path, shown) = (Path::new(seed), excerpt(&without_password(seed)));
+        ensure!(!path.is_dir(), "`{shown}` is a folder; name the files in it");
+        let is_file = seed == "-" || path.exists();
+        ensure!(
+            is_file || seeds::from_argument(seed).is_some(),
+            "there is no file `{shown}`; correct its name, or start a URL with https://"
+        );
+        Ok(match seed {
+            _ if is_sitemap => Self::Sitemap(seed.to_owned()),
+            "-" => Self::Stdin,
+            _ if is_file => Self::File(path.to_owned()),
+            _ => Self::Argument(seed.to_owned()),
+        })
+    }
+
+    pub fn is_file(&self, canonical: &Path) -> bool {
+        matches!(self, Self::File(path) if path.canonicalize().is_ok_and(|path| path == canonical))
+    }
+
+    fn size(&self) -> Option<u64> {
+        match self {
+            Self::File(path) => path.metadata().ok().filter(|file| file.is_file()).map(|file| file.len()),
+            Self::Argument(_) => Some(0),
+            Self::Stdin | Self::Sitemap(_) => None,
+        }
+    }
+
+    fn read(
+        &self,
+        job: &Enqueue,
+        bar: &ProgressBar,
+        runtime: &Handle,
+        emit: &mut dyn FnMut(&str, Entry) -> ControlFlow<()>,
+    ) -> Result<()> {
+        let options = ReadOptions { column: job.options.column.clone(), encoding: job.options.encoding };
+        match self {
+            Self::Stdin => seeds::read(std::io::stdin(), "stdin", &options, &mut |entry| emit("stdin", entry)),
+            Self::File(path) => {
+                let name = path.display().to_string();
+                let file = File::open(path).with_context(|| format!("cannot open {}", printable(&name)))?;
+                seeds::read(bar.wrap_read(file), &name, &options, &mut |entry| emit(&name, entry))
+            }
+            Self::Argument(text) => {
+                let _ = seeds::from_argument(text).map(|entry| emit("", entry));
+                Ok(())
+            }
+            Self::Sitemap(start) => sitemap::walk(start, &sitemap_options(&job.site), runtime, emit),
+        }
+    }
+}
+
+fn sitemap_options(site: &SiteOptions) -> SitemapOptions {
+    let rate = site.host_rate.unwrap_or(SiteOptions::DEFAULT_HOST_RATE);
+    SitemapOptions {
+        guard: site.guard(),
+        ca_file: site.ca_file.clone(),
+        user_agent: site.user_agent.clone(),
+        timeout: site.timeout,
+        pause: if rate > 0.0 { Duration::from_secs_f64(1.0 / rate) } else { Duration::ZERO },
+        proxy: site.proxy.first().cloned(),
+    }
+}
+
+/// It draws only on a terminal.
+pub(super) fn progress_bar(job: &Enqueue) -> ProgressBar {
+    let (bar, template) = match job.sources.iter().map(Source::size).sum::<Option<u64>>() {
+        _ if !job.shows_progress => return ProgressBar::hidden(),
+        Some(bytes) => (ProgressBar::new(bytes), "{bar:30} {percent}% {msg}, {eta} left"),
+        None => (ProgressBar::new_spinner(), "{spinner} {msg}"),
+    };
+    bar.with_style(ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()))
+}
+
+/// The thread is never joined, because it may be waiting for a pipe when the command ends.
+pub(super) fn start(job: Enqueue, ignored: Arc<[String]>, bar: ProgressBar) -> mpsc::UnboundedReceiver<Read> {
+    let ((sender, items), ahead, runtime) =
+        (mpsc::unbounded_channel(), Arc::new(Semaphore::new(AHEAD)), Handle::current());
+    std::thread::spawn(move || {
+        let send = |item, size: usize| {
+            let places = (1 + size / 1024) as u32;
+            let room = ahead.clone().try_acquire_many_owned(places).ok();
+            let room = room.or_else(|| runtime.block_on(ahead.clone().acquire_many_owned(places)).ok());
+            if room.is_some_and(|room| sender.send((item, room)).is_ok()) {
+                ControlFlow::Continue(())
+            } else {
+                ControlFlow::Break(())
+            }
+        };
+        let mut emit = |name: &str, entry| match entry {
+            Entry::Task { task, url, line } => {
+                trace!(line, "read a seed from {}", printable(name));
+                let size = task.size();
+                send(Item::Seed(Seed { id: task.fingerprint(&url, &ignored), task, url }), size)
+            }
+            Entry::Invalid { cause, .. } if name.is_empty() => send(Item::Invalid(cause), 0),
+            Entry::Invalid { line: 0, cause } => send(Item::Invalid(format!("{}: {cause}", printable(name))), 0),
+            Entry::Invalid { line, cause } => send(Item::Invalid(format!("{}:{line}: {cause}", printable(name))), 0),
+        };
+        for source in job.sources.iter().take_while(|_| !sender.is_closed()) {
+            if let Err(error) = source.read(&job, &bar, &runtime, &mut emit) {
+                let _ = send(Item::Unread(error), 0);
+            }
+        }
+    });
+    items
+}

@@ -1,0 +1,187 @@
+//! `leveret feed`: moves start URLs from a scrapy-redis key into the crawl.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use clap::value_parser;
+use leveret_common::broker::Publisher;
+use leveret_common::intake::{self, Intake, Offer};
+use leveret_common::record::{Failure, Reason};
+use leveret_common::settings::values;
+use leveret_common::store::{Feed, FeedKind, Known};
+use leveret_common::task::{Stamp, Task, TaskError, Token};
+use leveret_common::{Crawl, crash};
+use serde::Serialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+use tokio_util::sync::CancellationToken;
+use tracing::{info, warn};
+use url::{Url, form_urlencoded};
+
+const BATCH: usize = 1000;
+/// Redis cannot wait for an entry without also removing it, so the key is polled.
+const POLL: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct FeedOptions {
+    /// A list, a set or a sorted set, such as myspider:start_urls
+    key: String,
+    /// Drop entries that this run has seen; scrapy-redis does not
+    #[arg(long)]
+    dedupe: bool,
+    /// The priority of the tasks, from 0 to 10
+    #[arg(long, default_value_t = 0, value_name = "N", value_parser = value_parser!(u8).range(..=10))]
+    priority: u8,
+    /// Exit when the key has been empty for this long
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    idle_timeout: Option<Duration>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Fed {
+    pub reason: &'static str,
+    pub read: u64,
+    pub enqueued: u64,
+    pub duplicates: u64,
+    pub invalid: u64,
+}
+
+pub async fn feed(options: &FeedOptions, crawl: &Crawl, signal: &CancellationToken) -> Result<Fed> {
+    let (crawl, key, mut fed) = (crawl.patient(), &options.key, Fed { reason: "signal", ..Fed::default() });
+    let start = async {
+        tokio::try_join!(crawl.store.check_server(), crawl.broker.declare())?;
+        crawl.store.lock(&format!("feed:{key}"), || info!("another process feeds from `{key}`; standing by")).await
+    };
+    let Some(lock) = signal.run_until_cancelled(start).await.transpose()? else { return Ok(fed) };
+    info!("feeding from `{key}`");
+    let intake = Intake::new(&crawl, Publisher::start(&crawl.broker), false);
+    let mut busy = Instant::now();
+    let feeding = async {
+        while !signal.is_cancelled() {
+            match crawl.store.peek_feed(key, BATCH).await? {
+                Some(batch) => {
+                    move_batch(options, &crawl, &intake, &batch, &mut fed).await?;
+                    busy = Instant::now();
+                }
+                None if options.idle_timeout.is_some_and(|timeout| busy.elapsed() >= timeout) => {
+                    fed.reason = "idle_timeout";
+                    break;
+                }
+                None => tokio::time::sleep(POLL).await,
+            }
+        }
+        anyhow::Ok(())
+    };
+    // A batch that is under way gets a moment to land. If it does not, its entries are still in the key.
+    let grace = async {
+        signal.cancelled().await;
+        tokio::time::sleep(Duration::from_secs(5)).await;
+    };
+    let result = tokio::select! {
+        result = feeding => result,
+        () = grace => Ok(()),
+    };
+    lock.release().await;
+    result.map(|()| fed)
+}
+
+/// Entries leave the key only after the broker has confirmed them, as tasks or as dead letters.
+async fn move_batch(options: &FeedOptions, crawl: &Crawl, intake: &Intake, batch: &Feed, fed: &mut Fed) -> Result<()> {
+    let pickles = batch.entries.iter().filter(|entry| is_pickle(entry)).count();
+    ensure!(
+        pickles == 0 || pickles < batch.entries.len() && batch.kind != FeedKind::SortedSet,
+        "`{}` holds Python pickles, as scrapy-redis's own NAME:requests does, and was left untouched; let Scrapy \
+         finish those, and feed from NAME:start_urls",
+        options.key
+    );
+    let (run, hold) = intake::join(crawl).await?;
+    let (mut offers, mut rejects) = (Vec::new(), Vec::new());
+    for entry in &batch.entries {
+        match read_entry(entry) {
+            Ok((mut task, url)) => {
+                (task.force, task.priority) =
+                    (!options.dedupe, Some(options.priority).filter(|priority| *priority > 0));
+                let stamp = Stamp::new(crawl.fingerprint(&task, &url), run, Token::random());
+                offers.push(Offer::new(task, &url, stamp, options.priority));
+            }
+            Err(cause) => {
+                warn!("dead letter: an entry of `{}` is no task: {cause}", options.key);
+                rejects.push((entry.clone(), Failure::new(Reason::InvalidTask, cause.to_string())));
+            }
+        }
+    }
+    let (valid, invalid) = (offers.len() as u64, rejects.len() as u64);
+    let mut known =
+        intake.ask(run, &offers.iter().map(|offer| (offer.entry().0, 0)).collect::<Vec<_>>()).await?.into_iter();
+    offers.retain(|_| known.next() == Some(Known::No));
+    let enqueued = intake.send(run, offers).land().await?;
+    intake.reject(rejects).await?;
+    crash::point("fed", "");
+    crawl.store.remove_fed(&options.key, batch).await?;
+    hold.release().await;
+    (fed.read, fed.invalid) = (fed.read + valid + invalid, fed.invalid + invalid);
+    (fed.enqueued, fed.duplicates) = (fed.enqueued + enqueued, fed.duplicates + valid - enqueued);
+    Ok(())
+}
+
+/// Protocols 2 to 5, which is all that scrapy-redis writes.
+fn is_pickle(entry: &[u8]) -> bool {
+    matches!(entry, [0x80, 2..=5, .., b'.'])
+}
+
+/// A bare URL, or JSON with `url`, `method` and `meta`, in which every other key is form data.
+fn read_entry(entry: &[u8]) -> Result<(Task, Url), TaskError> {
+    let text = str::from_utf8(entry).map_err(|_| TaskError::Invalid("it is not UTF-8 text".to_owned()))?;
+    let (Ok(mut own), Ok(Value::Object(mut form))) =
+        (serde_json::from_str::<BTreeMap<String, &RawValue>>(text), serde_json::from_str(text))
+    else {
+        let task = Task::parse(text)?;
+        return task.check().map(|url| (task, url));
+    };
+    own.retain(|key, _| ["url", "method", "meta"].contains(&key.as_str()));
+    form.retain(|key, _| !own.contains_key(key));
+    let mut task = Task::parse(&serde_json::to_string(&own).unwrap_or_default())?;
+    let mut data = form_urlencoded::Serializer::new(String::new());
+    for (key, value) in &form {
+        for value in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
+            match value {
+                Value::String(text) => data.append_pair(key, text),
+                Value::Null => data.append_pair(key, ""),
+                other => data.append_pair(key, &other.to_string()),
+            };
+        }
+    }
+    match data.finish() {
+        data if data.is_empty() => {}
+        data if task.method() == "POST" => {
+            task.headers.insert("Content-Type".to_owned(), "application/x-www-form-urlencoded".to_owned());
+            task.body = data;
+        }
+        data => {
+            let mut url = task.check()?;
+            let query =
+                url.query().filter(|query| !query.is_empty()).map_or(data.clone(), |query| format!("{query}&{data}"));
+            url.set_query(Some(&query));
+            task.url = url.into();
+        }
+    }
+    task.check().map(|url| (task, url))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn other_keys_are_form_data() {
+        let (get, _) = read_entry(br#"{"url":"http://a.example/s?x=1","q":"a b","n":[1,2],"meta":{"k":1.0}}"#).unwrap();
+        assert_eq!(
+            (get.url.as_str(), get.meta.unwrap().get()),
+            ("http://a.example/s?x=1&q=a+b&n=1&n=2", r#"{"k":1.0}"#)
+        );
+        let (post, _) = read_entry(br#"{"url":"http://a.example/s","method":"post","priority":"high"}"#).unwrap();
+        assert_eq!((post.method(), post.body.as_str(), post.priority), ("POST", "priority=high", None));
+        assert_eq!(post.content_type(), Some("application/x-www-form-urlencoded"));
+    }
+}
