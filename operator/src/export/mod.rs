@@ -18,7 +18,10 @@ use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use leveret_common::Crawl;
 use leveret_common::record::Outcome;
+use leveret_common::text::{counted, thousands};
+use tracing::{info, warn};
 
 use index::{Runs, Selection};
 use source::Sources;
@@ -74,12 +77,12 @@ enum Format {
 }
 
 #[derive(Debug)]
-pub(crate) struct Exported {
-    pub rows: u64,
+pub struct Exported {
+    rows: u64,
     /// For each run, the whole lines whose outcome is fetched or skipped, repeats included.
-    pub done_lines: BTreeMap<String, u64>,
+    done_lines: BTreeMap<String, u64>,
     /// Unreadable lines, other than the torn end of a file.
-    pub damaged: u64,
+    damaged: u64,
 }
 
 impl ExportOptions {
@@ -93,15 +96,47 @@ impl ExportOptions {
     }
 }
 
-pub(crate) async fn write(options: &ExportOptions) -> Result<Exported> {
+impl Exported {
+    pub fn is_whole(&self) -> bool {
+        self.damaged == 0
+    }
+
+    /// Warns when the current run has ended more tasks than the sources hold records of.
+    pub async fn compare_with_ledger(&self, crawl: &Crawl) -> Result<()> {
+        let survey = crawl.store.survey().await?;
+        let (done, held) =
+            (survey.fetched + survey.skipped, self.done_lines.get(&survey.run.to_string()).map_or(0, |lines| *lines));
+        if done > held {
+            let causes = if survey.workers.is_empty() {
+                "other machines or folders may hold the rest"
+            } else {
+                "workers are still writing, here or elsewhere"
+            };
+            warn!(
+                "the ledger knows of {} in the run of {}, and these sources hold {}; {causes}",
+                counted(done, "record"),
+                survey.run,
+                thousands(held)
+            );
+        }
+        Ok(())
+    }
+}
+
+pub async fn export(options: &ExportOptions) -> Result<Exported> {
     let to_terminal = options.to.as_ref().is_none_or(|to| to.as_os_str() == "-") && std::io::stdout().is_terminal();
     ensure!(!(to_terminal && options.format() == Format::Parquet), "Parquet is not text; pass --to FILE, or pipe it");
     let sources = Sources::gather(&options.sources).await?;
     let options = options.clone();
-    tokio::task::spawn_blocking(move || export(&sources, &options)).await?
+    let to = options.to.clone().filter(|to| to.as_os_str() != "-");
+    let exported = tokio::task::spawn_blocking(move || write(&sources, &options)).await??;
+    if let Some(to) = to {
+        info!("wrote {} to {}", counted(exported.rows, "row"), to.display());
+    }
+    Ok(exported)
 }
 
-fn export(sources: &Sources, options: &ExportOptions) -> Result<Exported> {
+fn write(sources: &Sources, options: &ExportOptions) -> Result<Exported> {
     let mut target = Target::open(options.to.as_deref(), sources)?;
     let selection = Selection::build(sources, options.run, options.outcome)?;
     let mut rows = 0;

@@ -40,7 +40,7 @@ impl Results {
 
     async fn export(&self, to: &str, more: &[&str]) -> Result<Exported> {
         let (source, to) = (self.path("results"), self.path(to));
-        write(&Command::parse_from([&["export", &source, "--to", &to], more].concat()).options).await
+        export(&Command::parse_from([&["export", &source, "--to", &to], more].concat()).options).await
     }
 
     async fn text(&self, to: &str, more: &[&str]) -> String {

@@ -1,0 +1,132 @@
+//! `leveret status`: how far a crawl is, and what holds it up.
+
+mod pace;
+mod text;
+
+use std::collections::BTreeMap;
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use anyhow::Result;
+use leveret_common::Crawl;
+use leveret_common::progress::{self, Progress};
+use leveret_common::store::{Limits, Report};
+use leveret_common::task::Run;
+use serde::Serialize;
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use pace::HostPace;
+
+use crate::show::{Format, json, say};
+
+const HOSTS: usize = 50;
+/// Hosts to look through for the largest backlogs. Those with parked tasks are found in any case.
+const HOST_SAMPLE: usize = 10_000;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Status {
+    pub(crate) ready: u64,
+    /// In the wait queues, or in a worker's memory.
+    pub(crate) waiting: u64,
+    pub(crate) in_flight: u64,
+    pub(crate) fetched: u64,
+    pub(crate) skipped: u64,
+    /// What `failed_urls` holds now.
+    pub(crate) failed: u64,
+    pub finished: bool,
+    pub(crate) workers: Vec<Report>,
+    pub(crate) name: String,
+    pub(crate) run: Option<String>,
+    /// `unseeded`, `running`, `no_workers`, `paused`, `settling` or `finished`.
+    pub(crate) state: &'static str,
+    pub(crate) paused: bool,
+    pub(crate) producers: u64,
+    pub(crate) remaining: u64,
+    pub(crate) failed_in_run: u64,
+    /// Tasks ended each second.
+    pub(crate) rate: f64,
+    pub(crate) time_left_s: Option<u64>,
+    /// The host that sets the time left, if one does.
+    pub(crate) bottleneck: Option<HostPace>,
+    pub(crate) hosts: Vec<HostPace>,
+    pub(crate) fields: BTreeMap<String, Field>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct Field {
+    tried: u64,
+    empty: u64,
+}
+
+impl Status {
+    pub async fn take(crawl: &Crawl) -> Result<Self> {
+        let (snapshot, progress) = progress::look(crawl).await?;
+        let (survey, depths, finished) = (&snapshot.survey, &snapshot.depths, progress == Progress::Finished);
+        let sum = |count: fn(&Report) -> u64| survey.workers.iter().map(count).sum::<u64>();
+        let (held, in_flight) = (sum(|worker| worker.held), sum(|worker| worker.in_flight));
+        let rate = survey.workers.iter().fold(0.0, |rate, worker| rate + worker.rate);
+        let remaining = if finished { 0 } else { snapshot.unfinished().max(in_flight) };
+
+        let limits = Limits::from_json(survey.limits.as_deref());
+        let (hosts, _) = crawl.store.busiest_hosts(survey.run, HOSTS, HOST_SAMPLE).await?;
+        let hosts: Vec<HostPace> = hosts.into_iter().map(|host| HostPace::new(host, &limits)).collect();
+        let state = match progress {
+            _ if survey.paused => "paused",
+            Progress::Unseeded => "unseeded",
+            Progress::Finished => "finished",
+            Progress::Doubtful(_) => "settling",
+            Progress::Working if survey.workers.is_empty() => "no_workers",
+            Progress::Working => "running",
+        };
+        let (time_left_s, bottleneck) = match progress {
+            Progress::Doubtful(left) => (Some(left.as_secs() + 1), None),
+            Progress::Working if state == "running" => pace::time_left(remaining, rate, &hosts),
+            _ => (None, None),
+        };
+        let fields = crawl.store.fields(survey.run).await?;
+        Ok(Self {
+            ready: depths.total_ready(),
+            waiting: depths.total_waiting() + held.saturating_sub(in_flight),
+            fetched: survey.fetched,
+            skipped: survey.skipped,
+            failed: depths.failed.messages.max(survey.under_review),
+            name: crawl.name.to_string(),
+            run: (survey.run != Run::default()).then(|| survey.run.to_string()),
+            paused: survey.paused,
+            producers: survey.producers,
+            failed_in_run: survey.failed,
+            fields: fields.into_iter().map(|(name, (tried, empty))| (name, Field { tried, empty })).collect(),
+            workers: snapshot.survey.workers,
+            in_flight,
+            finished,
+            state,
+            remaining,
+            rate,
+            time_left_s,
+            bottleneck,
+            hosts,
+        })
+    }
+
+    pub fn is_unseeded(&self) -> bool {
+        self.run.is_none() && self.remaining == 0
+    }
+}
+
+/// With `watch`, it shows the status again every two seconds until that is cancelled.
+pub async fn status(crawl: &Crawl, format: Format, watch: Option<&CancellationToken>) -> Result<()> {
+    let Some(signal) = watch else {
+        let status = Status::take(crawl).await?;
+        return format.show(&status, || status.text());
+    };
+    let watching = async {
+        let (mut status, crawl) = (Status::take(crawl).await?, crawl.patient());
+        let clear = if std::io::stdout().is_terminal() { "\x1b[H\x1b[2J" } else { "\n" };
+        while say(&if format == Format::Json { json(&status)? } else { format!("{clear}{}", status.text()) })? {
+            tokio::time::sleep(Duration::from_secs(2)).await;
+            status = Status::take(&crawl).await?;
+        }
+        Ok(())
+    };
+    signal.run_until_cancelled(watching).await.unwrap_or(Ok(()))
+}

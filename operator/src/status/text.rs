@@ -1,0 +1,93 @@
+//! The status as a person reads it.
+
+use leveret_common::text::{counted, printable, rough_time, thousands};
+
+use super::Status;
+use crate::show::table;
+
+impl Status {
+    fn headline(&self) -> String {
+        let crawl = if self.name.is_empty() { "The crawl".to_owned() } else { format!("The crawl `{}`", self.name) };
+        let state = match self.state {
+            "unseeded" => "has no seeds yet; add some with `leveret enqueue`",
+            "paused" => "is paused; `leveret resume` goes on",
+            "no_workers" => {
+                "is unfinished, and no worker is running; start one with `leveret worker` or `leveret crawl`"
+            }
+            "settling" => "looks finished, but the ledger cannot vouch for that, so it waits to be sure",
+            "finished" => "has finished",
+            _ => "is running",
+        };
+        let run = self.run.as_ref().map(|run| format!(" (run {run})")).unwrap_or_default();
+        format!("{crawl}{run} {state}.\n")
+    }
+
+    fn outcomes(&self) -> Vec<(&'static str, String)> {
+        let hint = if self.failed > 0 { "   in failed_urls; see `leveret failed list`" } else { "" };
+        vec![
+            ("fetched", format!("{:>11}", thousands(self.fetched))),
+            ("skipped", format!("{:>11}", thousands(self.skipped))),
+            ("failed", format!("{:>11}{hint}", thousands(self.failed))),
+        ]
+    }
+
+    /// How often each field came out empty, which is how a changed site shows itself.
+    fn empty_fields(&self) -> String {
+        let row = |(name, field): (&String, &super::Field)| {
+            let share = format!("{:.0}%", field.empty as f64 * 100.0 / field.tried.max(1) as f64);
+            [name.clone(), thousands(field.empty), thousands(field.tried), share]
+        };
+        if self.fields.is_empty() {
+            String::new()
+        } else {
+            format!("\n{}", table(["field", ">empty", ">of", ">"], self.fields.iter().map(row)))
+        }
+    }
+
+    /// What `leveret crawl` prints at its end.
+    pub fn summary(&self) -> String {
+        let mut lines = self.outcomes();
+        lines.extend((!self.finished).then(|| ("to go", format!("{:>11}", thousands(self.remaining)))));
+        self.headline() + &labelled(lines) + &self.empty_fields()
+    }
+
+    pub(super) fn text(&self) -> String {
+        let counts = [("ready", self.ready), ("waiting", self.waiting), ("in flight", self.in_flight)];
+        let mut lines: Vec<_> =
+            counts.iter().map(|(label, count)| (*label, format!("{:>11}", thousands(*count)))).collect();
+        lines.extend(self.outcomes());
+        if self.state == "running" {
+            lines.push(("rate", format!("{:>11.1}   a second", self.rate)));
+        }
+        lines.extend(self.time_left_s.map(|left| ("time left", format!("{:>11}", rough_time(left)))));
+        let mut text = self.headline() + &labelled(lines);
+        if let Some(host) = &self.bottleneck {
+            let (name, tasks, rate) =
+                (printable(&host.host), counted(host.backlog, "task"), host.rate.unwrap_or_default());
+            text += &format!(
+                "\n{name} sets the time left: {tasks} at {} a second, limited by {}.\n",
+                (rate * 1000.0).round() / 1000.0,
+                printable(&host.limited_by)
+            );
+        }
+        if self.producers > 0 {
+            text += &format!("\n{} at work.\n", counted(self.producers, "producer"));
+        }
+        if !self.workers.is_empty() {
+            let rows = self.workers.iter().map(|worker| {
+                let [in_flight, fetched, failed] = [worker.in_flight, worker.fetched, worker.failed].map(thousands);
+                let (rate, up) = (format!("{:.1}", worker.rate), rough_time(worker.uptime_s));
+                [worker.id.clone(), worker.state.clone(), in_flight, fetched, failed, rate, up]
+            });
+            text += &format!(
+                "\n{}",
+                table(["worker", "state", ">in flight", ">fetched", ">failed", ">a second", ">up"], rows)
+            );
+        }
+        text + &self.empty_fields()
+    }
+}
+
+fn labelled(lines: Vec<(&str, String)>) -> String {
+    lines.into_iter().map(|(label, value)| format!("  {label:9} {value}\n")).collect()
+}
