@@ -84,7 +84,8 @@ impl Intake {
     }
 
     pub fn send(&self, run: Run, offers: Vec<Offer>) -> Sent {
-        let message = |offer: &Offer| Message { route: Route::To(Queue::Ready(offer.level)), body: offer.task.to_json().into() };
+        let message =
+            |offer: &Offer| Message { route: Route::To(Queue::Ready(offer.level)), body: offer.task.to_json().into() };
         let confirms = Box::pin(self.publisher.publish(offers.iter().map(message).collect()));
         Sent { confirms, store: self.store.clone(), run, revisit: self.revisit, offers }
     }
@@ -115,24 +116,34 @@ impl Sent {
 /// Why a producer could not start.
 #[derive(Debug, thiserror::Error)]
 pub enum BeginError {
-    #[error("the run of {run} is unfinished ({why}), so --fresh is refused; let it finish, or erase it with `leveret reset`")]
+    #[error(
+        "the run of {run} is unfinished ({why}), so --fresh is refused; leave that out to add to the run, let the run finish, or erase it with `leveret reset`"
+    )]
     Unfinished { run: Run, why: String },
     #[error(transparent)]
     Service(#[from] Error),
 }
 
-/// Registers a producer, and returns the run that it adds to: with `fresh`, the next one.
+/// Registers a producer, and returns the run that it adds to. The queues must have been declared.
+pub async fn join(crawl: &Crawl) -> Result<(Run, Hold)> {
+    let hold = crawl.store.producing().await?;
+    let mut run = crawl.store.survey().await?.run;
+    if run == Run::default()
+        && let Some(carried) = carried_run(crawl).await?
+    {
+        warn!("Redis has lost the ledger of the run of {carried}, so pages that were done may be fetched again");
+        run = carried;
+    }
+    Ok((crawl.store.begin_run(run).await?, hold))
+}
+
+/// Checks the services, declares the queues, and joins the current run or, with `fresh`, starts the next.
 pub async fn begin(crawl: &Crawl, fresh: bool) -> Result<(Run, Hold), BeginError> {
     crawl.store.check_server().await?;
-    let mut run = crawl.store.survey().await?.run;
+    crawl.store.survey().await?;
     crawl.broker.declare().await?;
-    if run == Run::default() && let Some(carried) = carried_run(crawl).await? {
-        warn!("Redis has lost the ledger of the run of {carried}, so pages that were done may be fetched again");
-        run = crawl.store.begin_run(carried).await?;
-    }
     if !fresh {
-        let hold = crawl.store.producing().await?;
-        return Ok((crawl.store.begin_run(run).await?, hold));
+        return Ok(join(crawl).await?);
     }
     let lock = crawl.store.lock("fresh", || ()).await?;
     let (snapshot, progress) = progress::look(crawl).await?;

@@ -42,6 +42,7 @@ impl Drop for Socket {
 }
 
 impl Link {
+    #[expect(clippy::result_large_err, reason = "lapin sets the type")]
     pub async fn open(uri: &AMQPUri, ca: Option<String>, purpose: &str) -> Result<Self> {
         let node = Node(format!("{}:{}", uri.authority.host, uri.authority.port).into());
         let properties = ConnectionProperties::default()

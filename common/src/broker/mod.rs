@@ -94,6 +94,11 @@ impl Broker {
         self.control(|link, prefix| Box::pin(topology::depths(link, prefix))).await
     }
 
+    /// Fails if a queue of the crawl's has other arguments than ours, and so may be someone else's.
+    pub async fn check(&self) -> Result<()> {
+        self.control(|link, prefix| Box::pin(topology::check(link, prefix))).await
+    }
+
     /// Deletes the crawl's queues, apart from its results.
     pub async fn erase(&self) -> Result<()> {
         self.control(|link, prefix| Box::pin(topology::erase(link, prefix))).await
@@ -160,9 +165,8 @@ mod tests {
     fn a_list_of_nodes_keeps_commas_in_passwords() {
         let nodes = split_nodes("amqp://u:a,b@one/, amqps://u:p%2Fq@[::1]:1/shop;amqp://three");
         let nodes: Vec<_> = nodes.iter().map(|node| parse_node(node).unwrap()).collect();
-        let parts = |node: &AMQPUri| {
-            format!("{} {} {}", node.authority.userinfo.password, node.authority.host, node.vhost)
-        };
+        let parts =
+            |node: &AMQPUri| format!("{} {} {}", node.authority.userinfo.password, node.authority.host, node.vhost);
         assert_eq!(nodes.iter().map(parts).collect::<Vec<_>>(), ["a,b one /", "p/q ::1 shop", "guest three /"]);
     }
 

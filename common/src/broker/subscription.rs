@@ -195,7 +195,9 @@ async fn settle(channel: Channel, mut inbox: mpsc::UnboundedReceiver<Order>) {
         let nack = |(tag, requeue)| channel.basic_nack(tag, BasicNackOptions { multiple: false, requeue });
         let ack = |(tag, multiple)| channel.basic_ack(tag, BasicAckOptions { multiple });
         // The nacks go first, or an ack of many would cover them.
-        if try_join_all(nacks.into_iter().map(nack)).await.is_err() || try_join_all(acks.into_iter().map(ack)).await.is_err() {
+        if try_join_all(nacks.into_iter().map(nack)).await.is_err()
+            || try_join_all(acks.into_iter().map(ack)).await.is_err()
+        {
             return;
         }
         for flushed in flushes {

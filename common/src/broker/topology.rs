@@ -33,7 +33,10 @@ pub enum Queue {
 pub enum Route {
     To(Queue),
     /// Through a wait queue, and then to the ready queue of `level`.
-    After { wait: u8, level: u8 },
+    After {
+        wait: u8,
+        level: u8,
+    },
 }
 
 /// The longest wait queue that is no longer than `wait`, or else the shortest.
@@ -71,8 +74,8 @@ impl Queue {
         }
         let mut table = FieldTable::default();
         for (key, value) in arguments {
- table.insert(key.into(), value);
-}
+            table.insert(key.into(), value);
+        }
         table
     }
 }
@@ -150,7 +153,9 @@ async fn has_exchange(link: &mut Link, name: &str) -> Result<bool> {
 
 async fn refuse_newer(link: &mut Link, prefix: &str) -> Result<()> {
     // The broker logs each miss as an error, so a connection asks only once.
-    if !std::mem::replace(&mut link.version_checked, true) && has_exchange(link, &marker(prefix, TOPOLOGY_FORMAT + 1)).await? {
+    if !std::mem::replace(&mut link.version_checked, true)
+        && has_exchange(link, &marker(prefix, TOPOLOGY_FORMAT + 1)).await?
+    {
         return Err(Error::Fatal(
             "a newer Leveret made this crawl's queues, and they were left untouched; upgrade Leveret".to_owned(),
         ));
@@ -160,7 +165,9 @@ async fn refuse_newer(link: &mut Link, prefix: &str) -> Result<()> {
 
 async fn declare_exchange(link: &Link, name: &str) -> Result<()> {
     let durable = ExchangeDeclareOptions { durable: true, ..Default::default() };
-    link.node.declare(name, link.channel.exchange_declare(name, ExchangeKind::Fanout, durable, Default::default())).await
+    link.node
+        .declare(name, link.channel.exchange_declare(name, ExchangeKind::Fanout, durable, Default::default()))
+        .await
 }
 
 async fn declare_queue(link: &Link, queue: Queue, prefix: &str) -> Result<()> {
@@ -174,7 +181,7 @@ async fn declare_queue(link: &Link, queue: Queue, prefix: &str) -> Result<()> {
 }
 
 /// Checks the arguments of the queues that exist, before anything is changed, and returns the others.
-async fn missing(link: &mut Link, prefix: &str, queues: impl Iterator<Item = Queue>) -> Result<Vec<Queue>> {
+async fn missing(link: &mut Link, prefix: &str, queues: Vec<Queue>) -> Result<Vec<Queue>> {
     refuse_newer(link, prefix).await?;
     let mut missing = Vec::new();
     for queue in queues {
@@ -188,7 +195,7 @@ async fn missing(link: &mut Link, prefix: &str, queues: impl Iterator<Item = Que
 
 /// Declares, waits until the new queues are safe, then sets `marker`. Whoever finds the marker need not wait.
 async fn ensure(link: &mut Link, prefix: &str, queues: Vec<Queue>, marker: &str) -> Result<()> {
-    let missing = missing(link, prefix, queues.into_iter()).await?;
+    let missing = missing(link, prefix, queues).await?;
     if missing.is_empty() && has_exchange(link, marker).await? {
         return Ok(());
     }
@@ -208,8 +215,11 @@ pub(super) async fn declare_results(link: &mut Link, prefix: &str) -> Result<()>
     ensure(link, prefix, vec![Queue::Results], &format!("{prefix}url_results.topology.v{TOPOLOGY_FORMAT}")).await
 }
 
+pub(super) async fn check(link: &mut Link, prefix: &str) -> Result<()> {
+    missing(link, prefix, Queue::all().collect()).await.map(drop)
+}
+
 pub(super) async fn erase(link: &mut Link, prefix: &str) -> Result<()> {
-    missing(link, prefix, Queue::all().collect::<Vec<_>>().into_iter()).await?;
     link.node.call(link.channel.exchange_delete(&marker(prefix, TOPOLOGY_FORMAT), Default::default())).await?;
     for queue in Queue::all().collect::<Vec<_>>().into_iter().rev() {
         let name = queue.name(prefix);

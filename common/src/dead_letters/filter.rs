@@ -29,7 +29,11 @@ pub struct Filter {
 
 impl Filter {
     pub fn is_empty(&self) -> bool {
-        self.reason.is_empty() && self.host.is_none() && self.url.is_none() && self.since.is_none() && self.until.is_none()
+        self.reason.is_empty()
+            && self.host.is_none()
+            && self.url.is_none()
+            && self.since.is_none()
+            && self.until.is_none()
     }
 
     pub fn matches(&self, letter: &DeadLetter) -> bool {

@@ -98,7 +98,8 @@ async fn review_alone(crawl: &Crawl, filter: &Filter, action: Action) -> Result<
     let mut held = subscription.look(Queue::Failed, u64::MAX).await?.into_iter();
     let (mut matched, mut left, mut producing) = (Vec::new(), 0, None);
     loop {
-        let mut batch: Vec<_> = held.by_ref().take(BATCH).map(|one| (DeadLetter::read(crawl, &one.body), one)).collect();
+        let mut batch: Vec<_> =
+            held.by_ref().take(BATCH).map(|one| (DeadLetter::read(crawl, &one.body), one)).collect();
         if batch.is_empty() {
             break;
         }

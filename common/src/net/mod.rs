@@ -11,9 +11,9 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
 pub use bucket::Bucket;
-pub use rustls::ClientConfig as TlsConfig;
 pub use guard::{Guard, Refused};
 pub use resolver::{Resolver, Unresolved};
+pub use rustls::ClientConfig as TlsConfig;
 
 /// Chooses the cryptography that every TLS client in the process uses. Calling it again does nothing.
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it builds with only a C compiler")]
@@ -31,8 +31,9 @@ pub fn tls_config(ca_file: Option<&Path>) -> Result<rustls::ClientConfig> {
         roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem.as_bytes()).flatten());
     }
     let provider = rustls::crypto::CryptoProvider::get_default().context("TLS has no cryptography")?;
- let builder = rustls::ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
- let mut config = builder.with_root_certificates(roots).with_no_client_auth();
+    let builder =
+        rustls::ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
+    let mut config = builder.with_root_certificates(roots).with_no_client_auth();
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     Ok(config)
 }

@@ -71,7 +71,8 @@ impl Daemon {
             return Ok(());
         }
         let pid = fs::read_to_string(&self.pid).ok().and_then(|pid| Pid::from_raw(pid.parse::<u32>().ok()? as i32));
-        let pid = pid.with_context(|| format!("{} is missing; stop {} by hand", self.pid.display(), self.program.name()))?;
+        let pid =
+            pid.with_context(|| format!("{} is missing; stop {} by hand", self.pid.display(), self.program.name()))?;
         send(pid).or_else(|error| if self.is_running() { Err(error) } else { Ok(()) })?;
         let start = Instant::now();
         while self.is_running() {

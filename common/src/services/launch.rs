@@ -16,7 +16,8 @@ pub(super) fn locate(program: Program) -> Result<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let folders = std::env::split_paths(&path).chain(["/usr/sbin", "/usr/local/sbin"].map(PathBuf::from));
     let real = |folder: PathBuf| {
-        let wraps = program == Program::Broker && ["/usr/sbin", "/usr/bin", "/sbin", "/bin"].iter().any(|one| folder == Path::new(one));
+        let wraps = program == Program::Broker
+            && ["/usr/sbin", "/usr/bin", "/sbin", "/bin"].iter().any(|one| folder == Path::new(one));
         if wraps && Path::new(REAL_SCRIPTS).is_dir() { REAL_SCRIPTS.into() } else { folder }
     };
     let found = folders.map(|folder| real(folder).join(program.name())).find(|file| file.is_file());

@@ -27,7 +27,9 @@ impl State {
     pub fn load(folder: &Path) -> Result<Self> {
         let path = folder.join(FILE);
         match fs::read(&path) {
-            Ok(json) => serde_json::from_slice(&json).with_context(|| format!("{} is damaged; restore it", path.display())),
+            Ok(json) => {
+                serde_json::from_slice(&json).with_context(|| format!("{} is damaged; restore it", path.display()))
+            }
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self {
                 amqp_port: free_port(),
                 erlang_port: free_port(),

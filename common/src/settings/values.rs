@@ -20,7 +20,8 @@ pub fn some_time(text: &str) -> Result<Duration, String> {
 
 pub fn size(text: &str) -> Result<u64, String> {
     let size = text.parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64());
-    size.filter(|size| (1..=1 << 40).contains(size)).ok_or_else(|| "expected a size such as 500KB or 32MiB, up to 1TiB".into())
+    size.filter(|size| (1..=1 << 40).contains(size))
+        .ok_or_else(|| "expected a size such as 500KB or 32MiB, up to 1TiB".into())
 }
 
 pub fn rate(text: &str) -> Result<f64, String> {

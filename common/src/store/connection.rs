@@ -34,7 +34,12 @@ pub(super) struct Connector {
 enum Target {
     Direct(String),
     /// The master's URL is its address between `before` and `after`.
-    Sentinels { urls: Vec<String>, master: String, before: String, after: String },
+    Sentinels {
+        urls: Vec<String>,
+        master: String,
+        before: String,
+        after: String,
+    },
 }
 
 struct Open {
@@ -47,7 +52,8 @@ struct Open {
 impl Connector {
     pub fn new(url: &str, ca: Option<String>) -> anyhow::Result<Self> {
         let (scheme, rest) = url.trim().split_once("://").context(FORM)?;
-        let (user, rest) = rest.rsplit_once('@').map_or((String::new(), rest), |(user, rest)| (format!("{user}@"), rest));
+        let (user, rest) =
+            rest.rsplit_once('@').map_or((String::new(), rest), |(user, rest)| (format!("{user}@"), rest));
         ensure!(!user.contains(['/', '?', '#']), FORM);
         let (hosts, path) = rest.split_once('/').unwrap_or((rest, ""));
         let target = match scheme.strip_suffix("+sentinel") {
@@ -124,7 +130,8 @@ impl Connector {
             Option::<(String, u16)>::ok_or(found, (ErrorKind::MasterNameNotFoundBySentinel, "no such master").into())
         };
         let asks = urls.iter().map(|url| Box::pin(ask(url.as_str())));
-        let ((host, port), _): (_, Vec<_>) = futures_util::future::select_ok(asks).await.map_err(|error: RedisError| error)?;
+        let ((host, port), _): (_, Vec<_>) =
+            futures_util::future::select_ok(asks).await.map_err(|error: RedisError| error)?;
         let host = if host.contains(':') { format!("[{host}]") } else { host };
         Ok(format!("{before}{host}:{port}{after}"))
     }
@@ -143,15 +150,20 @@ impl Connector {
     fn explain(&self, error: &RedisError) -> Error {
         let place = &self.place;
         let fatal = |cause: &str| Error::Fatal(format!("Redis at {place} {cause}"));
-        let first = error.clone().into_server_errors().and_then(|errors| errors.first().map(|(_, one)| one.code().to_owned()));
+        let first =
+            error.clone().into_server_errors().and_then(|errors| errors.first().map(|(_, one)| one.code().to_owned()));
         if let Some(tls @ rustls::Error::InvalidCertificate(_)) = find_cause(error) {
-            return fatal(&format!("has a certificate that is not trusted ({tls}); name its authority with --services-ca"));
+            return fatal(&format!(
+                "has a certificate that is not trusted ({tls}); name its authority with --services-ca"
+            ));
         }
         match (error.kind(), error.code().or(first.as_deref())) {
             (ErrorKind::AuthenticationFailed, _) | (_, Some("NOAUTH" | "WRONGPASS")) => {
                 fatal("refused the password, or needs one; correct it in REDIS_URL or --redis-url")
             }
-            (ErrorKind::MasterNameNotFoundBySentinel, _) => fatal("has no master of that name; correct it in REDIS_URL"),
+            (ErrorKind::MasterNameNotFoundBySentinel, _) => {
+                fatal("has no master of that name; correct it in REDIS_URL")
+            }
             (_, Some("NEWERFORMAT")) => fatal(&format!(
                 "holds a ledger of format {}, and this Leveret reads formats up to {LEDGER_FORMAT}; it was left \
                  untouched, so upgrade Leveret",

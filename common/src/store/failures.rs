@@ -33,7 +33,12 @@ impl FailedAttempt {
 
 impl Store {
     /// Adds to the history of `id`. With `dead_letter`, it is also why that copy is in `failed_urls`.
-    pub async fn note_failure(&self, id: Option<Fingerprint>, dead_letter: Option<Token>, attempt: &FailedAttempt) -> Result<()> {
+    pub async fn note_failure(
+        &self,
+        id: Option<Fingerprint>,
+        dead_letter: Option<Token>,
+        attempt: &FailedAttempt,
+    ) -> Result<()> {
         let json = serde_json::to_string(attempt).unwrap_or_default();
         let mut commands = redis::pipe();
         if let Some(id) = id {

@@ -115,11 +115,4 @@ impl Store {
         let input = json!({ "activity": activity, "settle_time": settle_time.as_millis() as u64 });
         Ok(Duration::from_millis(self.run(script!("fleet", "doubt"; runs_when_full), input).await?))
     }
-
-    /// How many tasks of `run` were fetched or skipped. It is 0 for any run but the current one.
-    pub async fn done_in(&self, run: Run) -> Result<u64> {
-        let key = self.key(format_args!("run:{}:counts", run.0));
-        let counts: Vec<Option<u64>> = self.query(redis::cmd("HMGET").arg(key).arg("fetched").arg("skipped")).await?;
-        Ok(counts.into_iter().flatten().sum())
-    }
 }

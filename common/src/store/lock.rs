@@ -30,7 +30,8 @@ impl Hold {
     /// If Redis is away, the hold ends by itself.
     pub async fn release(self) {
         self.renewing.abort();
-        let _ = tokio::time::timeout(Duration::from_secs(2), self.store.hold(&self.what, &self.owner, Duration::ZERO)).await;
+        let _ = tokio::time::timeout(Duration::from_secs(2), self.store.hold(&self.what, &self.owner, Duration::ZERO))
+            .await;
     }
 }
 

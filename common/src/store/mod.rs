@@ -74,7 +74,9 @@ impl Store {
 
     /// Connects once, to see whether Redis is there and has loaded its data.
     pub async fn ping(&self) -> Result<()> {
-        self.connector.call(|mut redis| async move { redis::cmd("EXISTS").arg("leveret").exec_async(&mut redis).await }).await
+        self.connector
+            .call(|mut redis| async move { redis::cmd("EXISTS").arg("leveret").exec_async(&mut redis).await })
+            .await
     }
 
     /// Refuses a Redis that is too old, and warns of one that drops keys when it is full.
@@ -91,7 +93,9 @@ impl Store {
         };
         let version: String = info.get("redis_version").unwrap_or_default();
         if version.split('.').next().and_then(|major| major.parse::<u32>().ok()).is_some_and(|major| major < 7) {
-            return Err(Error::Fatal(format!("Redis is version {version}, and Leveret needs 7.0 or later; upgrade it")));
+            return Err(Error::Fatal(format!(
+                "Redis is version {version}, and Leveret needs 7.0 or later; upgrade it"
+            )));
         }
         if let Some(policy) = info.get::<String>("maxmemory_policy").filter(|policy| policy != "noeviction") {
             warn!(

@@ -99,10 +99,20 @@ pub enum Answer {
     /// The round had no grants left.
     Later,
     /// The lease, and a slot after `delay`. With `robots`, the slot is for fetching robots.txt.
-    Go { delay: Duration, robots: bool },
+    Go {
+        delay: Duration,
+        robots: bool,
+    },
     /// Ask again after `wake`. After `patience`, ask as a newcomer.
-    Hold { wake: Duration, ticket: Option<Ticket>, patience: Duration },
-    Park { wait: Duration, ticket: Ticket },
+    Hold {
+        wake: Duration,
+        ticket: Option<Ticket>,
+        patience: Duration,
+    },
+    Park {
+        wait: Duration,
+        ticket: Ticket,
+    },
     Duplicate,
     /// This very copy has failed.
     Failed,
@@ -136,7 +146,11 @@ impl From<RawAnswer> for Answer {
         let duration = |millis: f64| Duration::try_from_secs_f64(millis / 1000.0).unwrap_or_default();
         match code {
             1 | 2 => Self::Go { delay: duration(time), robots: code == 2 },
-            3 => Self::Hold { wake: duration(time), ticket: (ticket > 0).then_some(ticket), patience: duration(patience) },
+            3 => Self::Hold {
+                wake: duration(time),
+                ticket: (ticket > 0).then_some(ticket),
+                patience: duration(patience),
+            },
             4 => Self::Park { wait: duration(time), ticket },
             5 => Self::Duplicate,
             6 => Self::Failed,
@@ -155,7 +169,9 @@ impl Serialize for SlotReport {
         match *self {
             Self::Answered(held) => (1, millis(held)).serialize(serializer),
             Self::Unreachable(held, reason) => (2, millis(held), 0, reason.to_string()).serialize(serializer),
-            Self::SlowDown(held, reason, pause) => (3, millis(held), millis(pause), reason.to_string()).serialize(serializer),
+            Self::SlowDown(held, reason, pause) => {
+                (3, millis(held), millis(pause), reason.to_string()).serialize(serializer)
+            }
         }
     }
 }
@@ -203,7 +219,11 @@ impl Store {
         );
         let (forgotten, run, answers): (bool, Run, Vec<RawAnswer>) =
             self.run(script!("ledger", "gate", "round"), input).await?;
-        Ok(if forgotten { RoundReply::Forgotten } else { RoundReply::Answers(run, answers.into_iter().map(Answer::from).collect()) })
+        Ok(if forgotten {
+            RoundReply::Forgotten
+        } else {
+            RoundReply::Answers(run, answers.into_iter().map(Answer::from).collect())
+        })
     }
 
     /// Ends whatever `holder` still holds.
@@ -228,7 +248,8 @@ impl Store {
 
     /// For a copy that cannot be read, so that it is fetched again.
     pub async fn drop_robots(&self, origin: &str) -> Result<()> {
-        self.query(redis::cmd("DEL").arg(self.key(format_args!("robots:{origin}")))).await
+        let key = self.key(format_args!("robots:{origin}"));
+        self.query(redis::cmd("DEL").arg(key)).await
     }
 
     /// Pushes results on the right of a list of the user's.

@@ -17,7 +17,10 @@ impl Script {
         self.loaded.get_or_init(|| {
             let flags = if self.runs_when_full { " flags=allow-oom" } else { "" };
             let prelude = include_str!("lua/prelude.lua");
-            redis::Script::new(&format!("#!lua{flags}\nlocal FORMAT = {LEDGER_FORMAT}\n{prelude}{}", self.parts.concat()))
+            redis::Script::new(&format!(
+                "#!lua{flags}\nlocal FORMAT = {LEDGER_FORMAT}\n{prelude}{}",
+                self.parts.concat()
+            ))
         })
     }
 }

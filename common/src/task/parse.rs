@@ -66,7 +66,7 @@ impl Task {
         let method = take::<String>(&mut keys, "method", "a string such as \"POST\"")?;
         Ok(Self {
             url: url.trim().to_owned(),
-            priority: take(&mut keys, "priority", "a whole number from 0 to 10")?,
+            priority: take(&mut keys, "priority", PRIORITY)?.map(priority).transpose()?,
             method: method.map(|name| name.to_ascii_uppercase()).filter(|name| !name.is_empty() && name != "GET"),
             headers: take(&mut keys, "headers", "an object of strings")?.unwrap_or_default(),
             body: take(&mut keys, "body", "a string")?.unwrap_or_default(),
@@ -105,16 +105,30 @@ impl Task {
 
     /// Checks that the task can be sent and is within the limits. Returns its URL, parsed.
     pub fn check(&self) -> Result<Url, TaskError> {
+        let url = self.check_fields()?;
+        if self.size() > MAX_TASK_BYTES { too_large(self.size()) } else { Ok(url) }
+    }
+
+    /// The bytes of what the user wrote.
+    pub fn size(&self) -> usize {
         let headers: usize = self.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
         let meta = self.meta.as_ref().map_or(0, |meta| meta.get().len());
-        let size = self.url.len() + self.body.len() + self.label.len() + headers + meta;
-        let url = self.check_fields()?;
-        if size > MAX_TASK_BYTES { too_large(size) } else { Ok(url) }
+        self.url.len() + self.body.len() + self.label.len() + headers + meta
+    }
+
+    /// Reads and checks a URL or a task that a person typed. As in a seed file, a bare host name gets https.
+    pub fn typed(text: &str) -> Result<(Self, Url), TaskError> {
+        let mut task = Self::parse(text)?;
+        let host = task.url.split(['/', '?', '#']).next().unwrap_or_default();
+        if host.contains('.') && !task.url.contains("://") && !host.starts_with("data:") {
+            task.url.insert_str(0, "https://");
+        }
+        task.check().map(|url| (task, url))
     }
 
     fn check_fields(&self) -> Result<Url, TaskError> {
         if let Some(priority) = self.priority.filter(|priority| *priority > MAX_PRIORITY) {
-            return invalid(format!("\"priority\" must be a whole number from 0 to 10, not {priority}"));
+            return invalid(format!("\"priority\" must be {PRIORITY}, not {priority}"));
         }
         if Method::from_bytes(self.method().as_bytes()).is_err() || self.method() == "CONNECT" {
             return invalid(format!(
@@ -135,6 +149,14 @@ impl Task {
 }
 
 type Keys<'a> = BTreeMap<String, &'a RawValue>;
+
+const PRIORITY: &str = "a whole number from 0 to 10";
+
+/// pandas writes `5.0` for a column that has gaps.
+fn priority(number: f64) -> Result<u8, TaskError> {
+    let whole = (0..=MAX_PRIORITY).find(|priority| f64::from(*priority) == number);
+    whole.map_or_else(|| invalid(format!("\"priority\" must be {PRIORITY}, not {number}")), Ok)
+}
 
 fn too_large<T>(size: usize) -> Result<T, TaskError> {
     invalid(format!("the task has {size} bytes, and the limit is {MAX_TASK_BYTES}; shorten its body or meta"))

@@ -1,0 +1,181 @@
+//! The commands and their arguments.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use leveret_common::settings::{Global, SettingsFile, SiteOptions};
+use leveret_operator::{DashboardOptions, ExportOptions, FailedCommand};
+use leveret_producer::{EnqueueOptions, FeedOptions};
+use leveret_worker::{PageOptions, WorkerOptions};
+
+use crate::logging::LogOptions;
+
+const DEFAULT_SETTINGS: &str = "leveret.toml";
+
+/// A distributed crawler that accounts for every URL
+#[derive(Parser)]
+#[command(name = "leveret", version, max_term_width = 120, args_override_self = true)]
+#[command(
+    after_help = "Every option is also a key of leveret.toml (host_rate = 2) and a variable (LEVERET_HOST_RATE=2)."
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub global: Global,
+    #[command(flatten)]
+    pub log: LogOptions,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Enqueue, work until finished, and print a summary; with no seed, resume
+    Crawl {
+        /// A file, a URL, or - for stdin
+        #[arg(value_name = "SEED")]
+        seeds: Vec<String>,
+        #[command(flatten)]
+        enqueue: EnqueueOptions,
+        #[command(flatten)]
+        worker: WorkerOptions,
+        #[command(flatten)]
+        site: SiteOptions,
+    },
+    /// Add seeds to the crawl
+    Enqueue {
+        /// A file, a URL, or - for stdin
+        #[arg(value_name = "SEED", required = true)]
+        seeds: Vec<String>,
+        #[command(flatten)]
+        enqueue: EnqueueOptions,
+        #[command(flatten)]
+        site: SiteOptions,
+    },
+    /// Run one worker; start as many as you like
+    Worker {
+        #[command(flatten)]
+        worker: WorkerOptions,
+        #[command(flatten)]
+        site: SiteOptions,
+    },
+    /// Show counts, rate, time left and workers
+    Status {
+        /// Show it again every two seconds
+        #[arg(long)]
+        watch: bool,
+    },
+    /// Review the dead letters
+    #[command(subcommand)]
+    Failed(FailedCommand),
+    /// Write the newest record of each task as JSON Lines, CSV or Parquet
+    Export(ExportOptions),
+    /// Show what is waiting, by priority and by host
+    Queue,
+    /// Fetch one page, and print its record and the links that it would follow
+    Try {
+        /// A URL, or a task in JSON
+        #[arg(value_name = "URL")]
+        task: String,
+        /// The label that picks the rules for this page
+        #[arg(long)]
+        label: Option<String>,
+        #[command(flatten)]
+        page: PageOptions,
+        #[command(flatten)]
+        site: SiteOptions,
+    },
+    /// Show a URL's state and its failed attempts
+    History {
+        /// A URL, or a task in JSON
+        #[arg(value_name = "URL")]
+        task: String,
+    },
+    /// Let URLs be fetched again in this run
+    Forget {
+        /// A URL, or - for one on each line of stdin
+        #[arg(value_name = "URL", required = true)]
+        tasks: Vec<String>,
+    },
+    /// Make every worker stop taking tasks, until `resume`
+    Pause,
+    /// End a pause
+    Resume,
+    /// Make every worker finish what is in flight and exit
+    Stop,
+    /// Move start URLs from a scrapy-redis key into the crawl, as they come
+    Feed(FeedOptions),
+    /// Run the schedule in the settings file
+    Beat {
+        #[command(flatten)]
+        enqueue: EnqueueOptions,
+        #[command(flatten)]
+        site: SiteOptions,
+    },
+    /// Serve the web page, /metrics and /healthz
+    Dashboard(DashboardOptions),
+    /// Start a private RabbitMQ and Redis in .leveret/, and leave them running
+    Up,
+    /// Stop the private RabbitMQ and Redis; their data stays
+    Down,
+    /// Erase the crawl's queues, dead letters and ledger, never its results
+    Reset {
+        /// Do not ask first
+        #[arg(long)]
+        yes: bool,
+    },
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+/// Exits by itself for `--help` and for wrong usage. The error is about the settings file.
+pub fn parse() -> Result<(Cli, SettingsFile)> {
+    let file = settings_path().map_or_else(|| Ok(SettingsFile::default()), |path| SettingsFile::load(&path));
+    let loaded = file.and_then(|file| Ok((file.apply(Cli::command())?, file)));
+    // Help and version must work beside a broken file.
+    let (mut command, file) = loaded.inspect_err(|_| {
+        if let Some(help) = Cli::command().try_get_matches().err().filter(|error| !error.use_stderr()) {
+            help.exit();
+        }
+    })?;
+    let cli = Cli::from_arg_matches(&command.get_matches_mut()).unwrap_or_else(|error| error.exit());
+    Ok((cli, file))
+}
+
+/// The file supplies the defaults that the arguments are parsed with, so its name is looked for first.
+fn settings_path() -> Option<PathBuf> {
+    let arguments: Vec<_> = std::env::args_os().skip(1).take_while(|argument| argument != "--").collect();
+    let named = arguments.iter().enumerate().rev().find_map(|(index, argument)| match argument.to_str()? {
+        "--config" => arguments.get(index + 1).map(PathBuf::from),
+        other => other.strip_prefix("--config=").map(PathBuf::from),
+    });
+    let standard = || Path::new(DEFAULT_SETTINGS).exists().then(|| DEFAULT_SETTINGS.into());
+    named.or_else(|| std::env::var_os("LEVERET_CONFIG").map(PathBuf::from)).or_else(standard)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn names(command: &clap::Command, found: &mut Vec<String>) {
+        found.extend(command.get_arguments().filter_map(|option| Some(format!("--{}", option.get_long()?))));
+        for command in command.get_subcommands() {
+            found.push(command.get_name().to_owned());
+            names(command, found);
+        }
+    }
+
+    #[test]
+    fn the_reference_and_the_help_name_the_same_commands_and_options() {
+        Cli::command().debug_assert();
+        let (reference, mut known) =
+            (include_str!("../docs/reference.md"), vec!["--help".to_owned(), "--flag".to_owned()]);
+        let words: Vec<&str> = reference.split(|c: char| !c.is_ascii_lowercase() && c != '-').collect();
+        names(&Cli::command(), &mut known);
+        let missing: Vec<_> = known.iter().filter(|name| !words.contains(&name.as_str())).collect();
+        let is_option = |word: &&&str| word.starts_with("--") && !word.starts_with("---") && word.len() > 2;
+        let unknown: Vec<_> =
+            words.iter().filter(is_option).filter(|word| !known.contains(&word.to_string())).collect();
+        assert!(missing.is_empty() && unknown.is_empty(), "not documented: {missing:?}; not real: {unknown:?}");
+    }
+}
