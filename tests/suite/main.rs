@@ -1,1 +1,16 @@
+//! The real binary against real RabbitMQ and Redis, and a test site that misbehaves on request.
 
+mod commands;
+mod crashes;
+mod dashboard;
+mod data;
+mod delivery;
+mod faults;
+mod formats;
+mod hosts;
+mod links;
+mod outputs;
+mod responses;
+mod servers;
+mod service;
+mod support;

@@ -1,0 +1,151 @@
+"""Runs each contender on each workload, checks what it wrote, and prints medians."""
+
+import argparse
+import json
+import os
+import shutil
+import statistics
+import time
+import warnings
+from datetime import datetime
+from pathlib import Path
+
+import pika
+import psutil
+import redis
+
+from chart import draw
+from contenders import CONTENDERS
+from stage import LINKED_PAGES, ROWS, TITLE, Stage, cpu_seconds, peak_megabytes, staged
+
+WORKLOADS = {
+    "fast": "17 KB pages on 200 hosts",
+    "slow": "the same, answered after 100 ms",
+    "links": "following 50 links a page",
+    "rules": "rules on 200 KB pages",
+}
+URLS = {"fast": 40_000, "slow": 40_000, "links": LINKED_PAGES, "rules": 6000}
+Figures = dict[str, float]
+
+
+class Results:
+    """Counts the lines in the results folder as they come, without reading any twice."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.count = folder, 0
+        self.read: dict[Path, int] = {}
+
+    def poll(self) -> int:
+        for path in self.folder.iterdir():
+            with open(path, "rb") as file:
+                file.seek(self.read.get(path, 0))
+                self.count += file.read().count(b"\n")
+                self.read[path] = file.tell()
+        return self.count
+
+    def checked_times(self, workload: str, urls: list[str]) -> list[float]:
+        """Each line must be a URL that was asked for, once, with the right title and items."""
+        lines = [json.loads(line) for path in self.folder.iterdir() for line in path.read_text().split("\n")[:-1]]
+        seen = {line["url"] for line in lines}
+        assert seen <= set(urls), "a URL that was not asked for"
+        # scrapy-redis does not dedupe a start URL, so it fetches that one again through a link.
+        assert len(lines) - len(seen) <= (workload == "links"), "a URL was fetched twice"
+        assert workload != "links" or len(seen) == len(urls), "a page was missed"
+        assert all(line["title"] == TITLE for line in lines), "a wrong title"
+        items = [{"name": f"Tea {row}", "price": row + 0.5} for row in range(ROWS)]
+        assert workload != "rules" or all(line["items"] == items for line in lines), "wrong items"
+        return sorted(line.get("at") or datetime.fromisoformat(line["fetched_at"]).timestamp() for line in lines)
+
+
+def measure(stage: Stage, name: str, workload: str, seconds: float) -> Figures:
+    redis.from_url(stage.environment["REDIS_URL"]).flushall()
+    results = Results(stage.folder / "results")
+    shutil.rmtree(results.folder, ignore_errors=True)
+    results.folder.mkdir()
+    urls = [stage.url(workload, number, 1 if workload == "links" else 200) for number in range(URLS[workload])]
+    workers = CONTENDERS[name].start(stage, workload, urls[:1] if workload == "links" else urls)
+    before = {service: cpu_seconds(process) for service, process in stage.services.items()}
+    first, memory, last_news = None, 0.0, time.monotonic()
+    while results.count < len(urls) + (name == "scrapy-redis" and workload == "links"):
+        time.sleep(0.1)
+        memory = max(memory, *map(peak_megabytes, workers))
+        if results.count < results.poll():
+            last_news = time.monotonic()
+            first = first or last_news
+        assert time.monotonic() - last_news < 30, (stage.folder / "log").read_text()[-2000:]
+        if first and workload != "links" and time.monotonic() - first > seconds:
+            break
+    spent = {service: cpu_seconds(process) - before[service] for service, process in stage.services.items()}
+    spent["worker"] = sum(map(cpu_seconds, workers))
+    for worker in workers:
+        worker.terminate() if name == "Leveret" else worker.kill()
+    psutil.wait_procs(workers)
+    if name == "Leveret":
+        amqp = pika.URLParameters(stage.environment["AMQP_URL"])
+        with pika.BlockingConnection(amqp) as connection:
+            for queue in ["url_tasks", *(f"url_tasks.wait.{1 << power}s" for power in range(16))]:
+                connection.channel().queue_purge(queue)
+    times = results.checked_times(workload, urls)
+    costs = {f"{part} µs": cpu / len(times) * 1e6 for part, cpu in spent.items()}
+    return {"URLs/s": (len(times) - 1) / (times[-1] - times[0]), "MB": memory} | costs
+
+
+def measure_enqueue(stage: Stage, name: str) -> Figures:
+    """Persistent messages, each counted once it is confirmed. Leveret's time includes its start and its dedupe."""
+    urls = [stage.url("fast", number) for number in range(150_000 if name == "Leveret" else 1500)]
+    if name == "Leveret":
+        (stage.folder / "seeds.txt").write_text("\n".join(urls))
+        stage.leveret("reset", "--yes")
+        stage.leveret("enqueue", "--mark-done", "data:,declare")
+        start = time.monotonic()
+        assert json.loads(stage.leveret("enqueue", "seeds.txt", "--json"))["enqueued"] == len(urls)
+        return {"URLs/s": len(urls) / (time.monotonic() - start)}
+    with pika.BlockingConnection(pika.URLParameters(stage.environment["AMQP_URL"])) as connection:
+        channel = connection.channel()
+        channel.queue_declare("peer", durable=True)
+        channel.confirm_delivery()
+        start = time.monotonic()
+        for url in urls:
+            channel.basic_publish("", "peer", url, pika.BasicProperties(delivery_mode=2), mandatory=True)
+        return {"URLs/s": len(urls) / (time.monotonic() - start)}
+
+
+def report(title: str, runs: dict[str, list[Figures]]) -> dict[str, float]:
+    print(f"\n{title}")
+    medians = {}
+    for name, figures in runs.items():
+        median = {key: statistics.median(run[key] for run in figures) for key in figures[0]}
+        each = " ".join(f"{run['URLs/s']:.0f}" for run in figures)
+        print(f"  {name:13}", *(f"{value:7.0f} {key}" for key, value in median.items()), f"  runs: {each}", flush=True)
+        medians[name] = median["URLs/s"]
+    return medians
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--workload", action="append", choices=[*WORKLOADS, "enqueue"], help="default: all")
+    parser.add_argument("--contender", action="append", choices=list(CONTENDERS), help="default: all")
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=5, help="stop a contender this long after its first result")
+    parser.add_argument("--chart", type=Path, help="write the medians to this SVG file")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore", DeprecationWarning)
+    print(f"{os.cpu_count()} cores; medians of {options.runs}; CPU in microseconds a URL")
+    panels = {}
+    with staged() as stage:
+        for workload in options.workload or [*WORKLOADS, "enqueue"]:
+            able = [name for name, one in CONTENDERS.items() if workload in one.workloads] or ["Leveret", "pika"]
+            runs: dict[str, list[Figures]] = {name: [] for name in able if name in (options.contender or able)}
+            # Contenders take turns, so that a machine that slows down slows them all.
+            for name in list(runs) * options.runs:
+                is_enqueue = workload == "enqueue"
+                runs[name].append(
+                    measure_enqueue(stage, name) if is_enqueue else measure(stage, name, workload, options.seconds)
+                )
+            panels[WORKLOADS.get(workload, workload)] = report(WORKLOADS.get(workload, "enqueue, with confirms"), runs)
+    if options.chart:
+        options.chart.write_text(draw({title: rates for title, rates in panels.items() if title != "enqueue"}))
+
+
+if __name__ == "__main__":
+    main()

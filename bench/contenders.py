@@ -1,0 +1,94 @@
+"""How each contender is given its URLs, and how it is started."""
+
+import json
+import sys
+import time
+import uuid
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import pika
+import psutil
+import redis
+
+from stage import BENCH, LEVERET, OPTIONS, Stage
+
+RULES = """
+[[extract]]
+each = "li.row"
+fields = { name = "h2::text", price = { select = ".price::text", type = "number", decimal = "." } }
+"""
+
+
+@dataclass
+class Contender:
+    workloads: tuple[str, ...]
+    #: Takes the stage, the workload and the URLs. Filling the queue is not timed.
+    start: Callable[[Stage, str, list[str]], list[psutil.Popen]]
+
+
+def fill_queue(stage: Stage, messages: Iterable[tuple[str, dict[str, object]]], count: int) -> None:
+    """The peers get a durable classic queue, which is their default and is cheaper than a quorum queue."""
+    with pika.BlockingConnection(pika.URLParameters(stage.environment["AMQP_URL"])) as connection:
+        channel = connection.channel()
+        channel.queue_delete("peer")
+        channel.queue_declare("peer", durable=True)
+        for body, properties in messages:
+            channel.basic_publish("", "peer", body, pika.BasicProperties(delivery_mode=2, **properties))
+        while channel.queue_declare("peer", passive=True).method.message_count < count:
+            time.sleep(0.05)
+
+
+def leveret(stage: Stage, workload: str, urls: list[str]) -> list[psutil.Popen]:
+    (stage.folder / "seeds.txt").write_text("\n".join(urls))
+    (stage.folder / "leveret.toml").write_text(RULES if workload == "rules" else "")
+    stage.leveret("enqueue", "seeds.txt")
+    more = {"slow": ["--concurrency", "500"], "links": ["--follow"]}.get(workload, [])
+    return [stage.start([LEVERET, "worker", *OPTIONS, "--threads", "1", *more]) for _ in range(2)]
+
+
+def scrapy_redis(stage: Stage, workload: str, urls: list[str]) -> list[psutil.Popen]:
+    redis.from_url(stage.environment["REDIS_URL"]).rpush("peer:start_urls", *urls)
+    return [stage.start([sys.executable, "-m", "scrapy_peer"], WORKLOAD=workload) for _ in range(2)]
+
+
+def celery(stage: Stage, workload: str, urls: list[str]) -> list[psutil.Popen]:
+    def message(url: str) -> tuple[str, dict[str, object]]:
+        headers = {"lang": "py", "task": "celery_peer.fetch", "id": str(uuid.uuid4())}
+        return json.dumps([[url], {}, {}]), {
+            "headers": headers,
+            "content_type": "application/json",
+            "content_encoding": "utf-8",
+        }
+
+    fill_queue(stage, map(message, urls), len(urls))
+    worker = [sys.executable, "-m", "celery", "-A", "celery_peer", "worker", "-l", "error"]
+    worker += ["--without-gossip", "--without-mingle", "--without-heartbeat"]
+    pool = ["-P", "threads", "-c", "100"] if workload == "slow" else ["-P", "solo"]
+    return [
+        stage.start([*worker, *pool, "-n", f"w{one}"], C_FORCE_ROOT="1")
+        for one in range(2 if workload == "slow" else 3)
+    ]
+
+
+def plain(module: str, processes: int) -> Callable[[Stage, str, list[str]], list[psutil.Popen]]:
+    def start(stage: Stage, workload: str, urls: list[str]) -> list[psutil.Popen]:
+        fill_queue(stage, ((url, {}) for url in urls), len(urls))
+        count = 2 if workload == "slow" else processes
+        return [stage.start([sys.executable, "-m", module], WORKLOAD=workload) for _ in range(count)]
+
+    return start
+
+
+def spider(stage: Stage, _workload: str, urls: list[str]) -> list[psutil.Popen]:
+    return [stage.start([str(BENCH / "spider/target/release/examples/peer"), urls[0], "results/spider.jsonl"])]
+
+
+CONTENDERS = {
+    "Leveret": Contender(("fast", "slow", "links", "rules"), leveret),
+    "aio-pika": Contender(("fast", "slow", "rules"), plain("aio_peer", 2)),
+    "pika": Contender(("fast", "slow"), plain("pika_peer", 3)),
+    "Celery": Contender(("fast", "slow"), celery),
+    "scrapy-redis": Contender(("fast", "slow", "links", "rules"), scrapy_redis),
+    "spider": Contender(("links",), spider),
+}

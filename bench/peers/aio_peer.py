@@ -1,0 +1,35 @@
+"""aio-pika, aiohttp and uvloop, with SETNX."""
+
+import asyncio
+import gc
+
+import aio_pika
+import aiohttp
+import redis.asyncio as redis
+import uvloop
+
+from shared import AMQP_URL, REDIS_URL, WORKLOAD, write
+
+IN_FLIGHT = {"slow": 500, "rules": 32}.get(WORKLOAD, 128)
+
+
+async def main() -> None:
+    seen = redis.Redis(connection_pool=redis.BlockingConnectionPool.from_url(REDIS_URL, max_connections=IN_FLIGHT))
+    connector = aiohttp.TCPConnector(limit=0, limit_per_host=8)
+    session = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
+    channel = await (await aio_pika.connect(AMQP_URL)).channel()
+    await channel.set_qos(prefetch_count=IN_FLIGHT)
+
+    async def handle(message: aio_pika.abc.AbstractIncomingMessage) -> None:
+        url = message.body.decode()
+        if await seen.setnx(url, 1):
+            async with session.get(url) as response:
+                write(url, await response.read())
+        await message.ack()
+
+    await (await channel.get_queue("peer")).consume(handle)
+    await asyncio.Future()
+
+
+gc.set_threshold(50_000)
+uvloop.run(main())

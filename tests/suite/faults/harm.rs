@@ -1,0 +1,229 @@
+//! A crawl of three workers, and the faults that it can be made to suffer.
+
+use std::thread::sleep;
+use std::time::Instant;
+
+use leveret_common::services::Program;
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::support::relay::{Harm, Relay};
+use crate::support::*;
+
+pub const WORKERS: usize = 3;
+pub const PREFETCH: usize = 32;
+pub const HOSTS: usize = 8;
+/// Pages come at about 80 a second, and a fault takes less time than this many.
+const PAGES_A_FAULT: usize = 500;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fault {
+    KillWorker,
+    KillProducer,
+    KillBroker,
+    KillRedis,
+    FreezeWorker,
+    WipeRedis,
+    FillRedis,
+    CutConnections,
+    SilenceConnections,
+    Alarm,
+    AlarmByBacklog,
+    BreakOutput,
+}
+
+use Fault::*;
+
+pub const FAULTS: [Fault; 12] = [
+    KillWorker,
+    KillProducer,
+    KillBroker,
+    KillRedis,
+    FreezeWorker,
+    WipeRedis,
+    FillRedis,
+    CutConnections,
+    SilenceConnections,
+    Alarm,
+    AlarmByBacklog,
+    BreakOutput,
+];
+
+/// The pages that a page links to: its two children in a tree, and an earlier page.
+pub fn links(page: usize, pages: usize) -> impl Iterator<Item = usize> {
+    [2 * page + 1, 2 * page + 2, page * 7 / 8].into_iter().filter(move |link| *link < pages)
+}
+
+pub fn is_gone(page: usize) -> bool {
+    page % 97 == 96
+}
+
+/// It answers its first request with a 500.
+pub fn is_flaky(page: usize) -> bool {
+    page % 53 == 52
+}
+
+pub struct Crawl {
+    workers: Vec<Process>,
+    relays: [Relay; 2],
+    pub site: Site,
+    pub pages: usize,
+    /// The URLs that an `enqueue` has counted, besides the root.
+    pub seeds: Vec<String>,
+    /// Each fault, with its start and its end.
+    pub suffered: Vec<(Fault, Instant, Instant)>,
+    /// When a worker first exited as finished.
+    pub finished: Option<Instant>,
+    random: fastrand::Rng,
+    crash_at: String,
+    pub rig: Rig,
+}
+
+impl Crawl {
+    pub fn start(faults: usize, seed: u64, crash_at: &str) -> Self {
+        let (rig, pages) = (Rig::own(), faults * PAGES_A_FAULT);
+        let site = Site::new(HOSTS, move |hit| match hit.number() {
+            _ if !hit.path.starts_with("/page/") => Reply::page(),
+            page if is_gone(page) => Reply::status(404),
+            page if is_flaky(page) && hit.nth == 1 => Reply::status(500),
+            page => {
+                Reply::links(links(page, pages).map(|link| hit.url(link % HOSTS, format!("/page/{link}")))).after(0.1)
+            }
+        });
+        rig.write(
+            "leveret.toml",
+            "[[follow]]\nmatch = \"/page/\"\ndomains = [".to_owned()
+                + &(0..HOSTS).map(|host| format!("\"{}\",", Site::address(host))).collect::<String>()
+                + "]",
+        );
+        rig.ok(&format!("enqueue {}", site.url(0, "/page/0")));
+        let relays = [&rig.endpoints.amqp_url, &rig.endpoints.redis_url].map(|url| Relay::to(url));
+        let (random, crash_at) = (fastrand::Rng::with_seed(seed), crash_at.to_owned());
+        let mut crawl = Self {
+            workers: Vec::new(),
+            relays,
+            site,
+            pages,
+            seeds: Vec::new(),
+            suffered: Vec::new(),
+            finished: None,
+            random,
+            crash_at,
+            rig,
+        };
+        (0..WORKERS).for_each(|_| crawl.add_worker(12));
+        crawl
+    }
+
+    fn add_worker(&mut self, host_rate: u32) {
+        let [amqp, redis] = self.relays.each_ref().map(|relay| &relay.url);
+        let mut command = self.rig.command(&format!(
+            "worker {MORTAL} --host-rate {host_rate} --concurrency 16 --prefetch {PREFETCH} --save none --rotate-size 8KB \
+             --until-done --settle-time 15s --amqp-url {amqp}?heartbeat=3 --redis-url {redis}"
+        ));
+        self.workers.push(Process::spawn(command.env("LEVERET_CRASH_AT", &self.crash_at)));
+    }
+
+    /// Waits until the crawl is under way again, so that each fault meets tasks in flight.
+    pub fn suffer(&mut self, fault: Fault) {
+        let goal = self.site.page_count() + self.random.usize(20..80);
+        until("the crawl moves on", || {
+            assert!(
+                self.workers.iter_mut().all(Process::is_running),
+                "a worker ended after {:?}",
+                self.suffered.last()
+            );
+            self.site.page_count() >= goal
+        });
+        let start = Instant::now();
+        self.inflict(fault);
+        self.suffered.push((fault, start, Instant::now()));
+    }
+
+    fn inflict(&mut self, fault: Fault) {
+        let (rig, pick, time) = (&self.rig, self.random.usize(..WORKERS), seconds(1.0 + 3.0 * self.random.f64()));
+        let watermark = |setting: &str| {
+            rig.rabbitmqctl(&["eval", &format!("vm_memory_monitor:set_vm_memory_high_watermark({setting}).")])
+        };
+        let seeds =
+            (0..200).map(|number| self.site.url(number % HOSTS, format!("/seed/{}/{number}", self.suffered.len())));
+        match fault {
+            KillWorker => {
+                self.workers.remove(pick);
+                self.add_worker(12);
+            }
+            KillProducer => {
+                let (seeds, mut producer) = (rig.seeds(seeds), rig.spawn("enqueue -"));
+                producer.write(&(seeds[..150].join("\n") + "\n"));
+                sleep(time / 10);
+                drop(producer);
+                rig.ok("enqueue seeds.txt");
+                self.seeds.extend(seeds);
+            }
+            KillBroker | KillRedis => {
+                rig.kill(if fault == KillBroker { Program::Broker } else { Program::Redis });
+                sleep(if fault == KillRedis { time } else { time / 10 });
+                rig.restart();
+            }
+            FreezeWorker => {
+                self.workers[pick].signal(Signal::STOP);
+                sleep(seconds(4.0) + time);
+                self.workers[pick].signal(Signal::CONT);
+            }
+            WipeRedis => rig.redis(&["FLUSHALL"]),
+            FillRedis => {
+                rig.redis::<()>(&["CONFIG", "SET", "maxmemory", "1"]);
+                sleep(time);
+                rig.redis(&["CONFIG", "SET", "maxmemory", "0"])
+            }
+            CutConnections | SilenceConnections => {
+                self.relays[self.random.usize(..2)].harm(if fault == CutConnections {
+                    Harm::Cut
+                } else {
+                    Harm::Silence
+                });
+                sleep(if fault == CutConnections { time / 4 } else { seconds(7.0) });
+            }
+            Alarm => {
+                watermark("0.00001");
+                sleep(time);
+                watermark("0.4");
+            }
+            AlarmByBacklog => {
+                // The limit is just above what the broker uses, and heavy tasks come in until it blocks them.
+                watermark("{absolute, vm_memory_monitor:get_process_memory() + 5000000}");
+                let (seeds, body) = (seeds.collect::<Vec<_>>(), "x".repeat(200_000));
+                rig.seeds(seeds.iter().map(|url| json!({ "url": url, "method": "POST", "body": body }).to_string()));
+                let mut producer = rig.spawn("enqueue seeds.txt");
+                until("the alarm is on, or the backlog fits", || {
+                    producer.log().contains("blocking") || !producer.is_running()
+                });
+                sleep(seconds(2.0) + time);
+                watermark("0.4");
+                producer.wait().expect(0);
+                self.seeds.extend(seeds);
+            }
+            BreakOutput => {
+                // A file takes the folder's place. A worker may make the folder again first, which is then moved too.
+                let mut moved = Vec::new();
+                while moved.is_empty() || std::fs::write(rig.path("results"), "").is_err() {
+                    moved.push(rig.path(&format!("moved-{}-{}", self.suffered.len(), moved.len())));
+                    std::fs::rename(rig.path("results"), moved.last().unwrap()).unwrap();
+                }
+                sleep(seconds(1.0) + time);
+                std::fs::remove_file(rig.path("results")).unwrap();
+                std::fs::create_dir_all(rig.path("results")).unwrap();
+            }
+        }
+    }
+
+    /// Lifts the rate limit, and waits until every worker has exited as finished.
+    pub fn finish(&mut self) {
+        self.add_worker(0);
+        until("a worker exits", || !self.workers.iter_mut().all(Process::is_running));
+        self.finished = Some(Instant::now());
+        for worker in self.workers.drain(..) {
+            worker.wait().because("finished");
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! Seeded faults during a link-following crawl. `harm` does them, and `checker` judges what is left.
+
+mod checker;
+mod harm;
+
+use std::collections::BTreeMap;
+
+use checker::Findings;
+use harm::{Crawl, FAULTS, Fault};
+
+/// Runs one crawl with `faults` in it, and judges it.
+fn crawl_through(faults: &[Fault], seed: u64, crash_at: &str) -> Findings {
+    let mut crawl = Crawl::start(faults.len(), seed, crash_at);
+    faults.iter().for_each(|fault| crawl.suffer(*fault));
+    crawl.finish();
+    checker::check(&crawl)
+}
+
+#[test]
+fn short_run_with_every_fault_once() {
+    let mut faults = FAULTS;
+    fastrand::Rng::with_seed(1).shuffle(&mut faults);
+    assert_eq!(crawl_through(&faults, 1, "").violations, Vec::<String>::new());
+}
+
+#[test]
+fn the_checker_reports_a_loss_when_the_ack_comes_before_the_sync() {
+    let findings = crawl_through(&[Fault::KillWorker; 3], 2, "ack_before_sync");
+    assert!(findings.lost > 0 && findings.violations.iter().any(|one| one.starts_with("lost")), "{findings:?}");
+}
+
+#[test]
+#[ignore = "takes ten minutes; scripts/test --faults runs it"]
+fn long_run() {
+    let number = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
+    let (count, seed) = (number("FAULTS", 200), number("FAULT_SEED", 1));
+    println!("{count} faults, seed {seed}");
+    let mut random = fastrand::Rng::with_seed(seed);
+    let faults: Vec<Fault> = (0..count).map(|_| FAULTS[random.usize(..FAULTS.len())]).collect();
+    let (mut urls, mut by_fault) = (0, BTreeMap::<Fault, (usize, usize, usize)>::new());
+    // Most of a fault is waiting, so four crawls share them, each with services of its own.
+    let crawls: Vec<Findings> = std::thread::scope(|scope| {
+        let start = |faults| {
+            let seed = random.u64(..);
+            scope.spawn(move || crawl_through(faults, seed, ""))
+        };
+        let crawls: Vec<_> = faults.chunks(faults.len().div_ceil(4)).map(start).collect();
+        crawls.into_iter().map(|crawl| crawl.join().unwrap()).collect()
+    });
+    for findings in crawls {
+        println!("{} faults, {} URLs, {} lost", findings.repeats.len(), findings.urls, findings.lost);
+        assert_eq!(findings.violations, Vec::<String>::new());
+        urls += findings.urls;
+        for (fault, repeats) in findings.repeats {
+            let (times, total, most) = by_fault.entry(fault).or_default();
+            (*times, *total, *most) = (*times + 1, *total + repeats, repeats.max(*most));
+        }
+    }
+    println!("{urls} URLs, none lost\nfault: times, repeats in all, most repeats of one");
+    by_fault.iter().for_each(|(fault, figures)| println!("{fault:?}: {figures:?}"));
+}

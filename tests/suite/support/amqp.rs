@@ -1,0 +1,72 @@
+//! Another program's view of the broker.
+
+use lapin::options::{BasicGetOptions, ExchangeDeclareOptions, QueueDeclareOptions};
+use lapin::types::FieldTable;
+use lapin::{BasicProperties, Channel, Connection, ConnectionProperties, ExchangeKind};
+
+use super::{RUNTIME, Rig};
+
+pub fn with_channel<T>(rig: &Rig, work: impl AsyncFnOnce(&Channel) -> lapin::Result<T>) -> lapin::Result<T> {
+    RUNTIME.block_on(async {
+        let properties = ConnectionProperties::default().with_executor(tokio_executor_trait::Tokio::current());
+        let properties = properties.with_reactor(tokio_reactor_trait::Tokio::current());
+        let connection = Connection::connect(&rig.endpoints.amqp_url, properties).await?;
+        let channel = connection.create_channel().await?;
+        let result = work(&channel).await?;
+        channel.close(200, "done").await?;
+        connection.close(200, "done").await?;
+        Ok(result)
+    })
+}
+
+pub fn publish(rig: &Rig, queue: &str, bodies: &[impl AsRef<[u8]>]) {
+    let published = with_channel(rig, async |channel| {
+        channel.confirm_select(Default::default()).await?;
+        let (mut confirms, queue) = (Vec::new(), rig.queue(queue));
+        for body in bodies {
+            let persistent = BasicProperties::default().with_delivery_mode(2);
+            confirms.push(channel.basic_publish("", &queue, Default::default(), body.as_ref(), persistent).await?);
+        }
+        for confirm in confirms {
+            assert!(confirm.await?.is_ack());
+        }
+        Ok(())
+    });
+    published.unwrap();
+}
+
+/// Removes and returns every message.
+pub fn take_all(rig: &Rig, queue: &str) -> Vec<String> {
+    let taken = with_channel(rig, async |channel| {
+        let mut bodies = Vec::new();
+        while let Some(message) = channel.basic_get(&rig.queue(queue), BasicGetOptions { no_ack: true }).await? {
+            bodies.push(String::from_utf8(message.delivery.data).unwrap());
+        }
+        Ok(bodies)
+    });
+    taken.unwrap()
+}
+
+pub fn declare_queue(rig: &Rig, queue: &str, arguments: FieldTable) -> lapin::Result<()> {
+    let durable = QueueDeclareOptions { durable: true, ..Default::default() };
+    with_channel(rig, async |channel| channel.queue_declare(&rig.queue(queue), durable, arguments).await.map(drop))
+}
+
+pub fn declare_exchange(rig: &Rig, name: &str) {
+    let (name, durable) = (rig.queue(name), ExchangeDeclareOptions { durable: true, ..Default::default() });
+    with_channel(rig, async |channel| {
+        channel.exchange_declare(&name, ExchangeKind::Fanout, durable, Default::default()).await
+    })
+    .unwrap();
+}
+
+pub fn delete_queues(rig: &Rig) {
+    let waits = (0..16).map(|power| format!("url_tasks.wait.{}s", 1 << power));
+    let ready = (1..=10).map(|level| format!("url_tasks.p{level}"));
+    let _ = with_channel(rig, async |channel| {
+        for queue in waits.chain(ready).chain(["url_tasks", "failed_urls", "url_results"].map(String::from)) {
+            channel.queue_delete(&rig.queue(&queue), Default::default()).await?;
+        }
+        Ok(())
+    });
+}

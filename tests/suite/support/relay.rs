@@ -1,0 +1,51 @@
+//! Stands between a worker and a service, to cut its connections or let them go silent.
+
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::broadcast;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::RUNTIME;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Harm {
+    Cut,
+    /// Both ends stay open, and nothing passes.
+    Silence,
+}
+
+pub struct Relay {
+    /// The service's URL, by way of the relay.
+    pub url: String,
+    harms: broadcast::Sender<Harm>,
+    _stop: DropGuard,
+}
+
+impl Relay {
+    pub fn to(service: &str) -> Self {
+        let (mut url, port) = (url::Url::parse(service).unwrap(), super::free_port());
+        let (target, harms, stop) = (url.port().unwrap(), broadcast::Sender::new(8), CancellationToken::new());
+        url.set_port(Some(port)).unwrap();
+        let listener = RUNTIME.block_on(TcpListener::bind(("127.0.0.1", port))).unwrap();
+        let (sender, each) = (harms.clone(), stop.clone());
+        RUNTIME.spawn(stop.clone().run_until_cancelled_owned(async move {
+            while let Ok((client, _)) = listener.accept().await {
+                tokio::spawn(each.clone().run_until_cancelled_owned(pass(client, target, sender.subscribe())));
+            }
+        }));
+        Self { url: url.into(), harms, _stop: stop.drop_guard() }
+    }
+
+    /// Harms the connections that are open now. Later ones work.
+    pub fn harm(&self, harm: Harm) {
+        let _ = self.harms.send(harm);
+    }
+}
+
+async fn pass(mut client: TcpStream, target: u16, mut harms: broadcast::Receiver<Harm>) -> std::io::Result<()> {
+    let mut server = TcpStream::connect(("127.0.0.1", target)).await?;
+    client.set_nodelay(true).and(server.set_nodelay(true))?;
+    tokio::select! {
+        passed = tokio::io::copy_bidirectional(&mut client, &mut server) => passed.map(drop),
+        harm = harms.recv() => if harm == Ok(Harm::Silence) { std::future::pending().await } else { Ok(()) },
+    }
+}

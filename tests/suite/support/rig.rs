@@ -1,0 +1,196 @@
+//! A folder, a crawl's name, and the RabbitMQ and Redis that it runs on.
+
+use std::any::Any;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{LazyLock, PoisonError, RwLock};
+
+use leveret_common::services::{Endpoints, Program, Services};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::{Ended, Process, RUNTIME};
+
+pub const LEVERET: &str = env!("CARGO_BIN_EXE_leveret");
+
+/// Tests that judge rates and deadlines have the machine to themselves.
+static MACHINE: RwLock<()> = RwLock::new(());
+
+/// The services of all the tests that do not harm them. The shell stops them when this process ends, however it does.
+static SHARED: LazyLock<(Endpoints, Child)> = LazyLock::new(|| {
+    let folder = TempDir::new().unwrap().keep();
+    let mut keeper = Command::new("sh");
+    keeper.args(["-c", "trap '' INT; read -r _; \"$0\" down; rm -rf \"$PWD\"", LEVERET]).current_dir(&folder);
+    let keeper = keeper.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    (RUNTIME.block_on(Services::open(&folder.join(".leveret")).unwrap().start(&Program::ALL)).unwrap(), keeper)
+});
+
+pub struct Rig {
+    pub folder: TempDir,
+    pub name: String,
+    /// What its commands are given. Empty for none.
+    pub endpoints: Endpoints,
+    own: Option<Services>,
+    _machine: Box<dyn Any>,
+}
+
+impl Rig {
+    /// With no services.
+    pub fn bare() -> Self {
+        Self::holding(Box::new(MACHINE.read().unwrap_or_else(PoisonError::into_inner)))
+    }
+
+    fn holding(machine: Box<dyn Any>) -> Self {
+        let endpoints = Endpoints { amqp_url: String::new(), redis_url: String::new() };
+        Self { folder: TempDir::new().unwrap(), name: String::new(), endpoints, own: None, _machine: machine }
+    }
+
+    fn sharing(mut self) -> Self {
+        static COUNT: AtomicU32 = AtomicU32::new(0);
+        (self.name, self.endpoints) = (format!("t{}", COUNT.fetch_add(1, Ordering::Relaxed)), SHARED.0.clone());
+        self
+    }
+
+    pub fn shared() -> Self {
+        Self::bare().sharing()
+    }
+
+    /// While no other test runs.
+    pub fn alone() -> Self {
+        Self::holding(Box::new(MACHINE.write().unwrap_or_else(PoisonError::into_inner))).sharing()
+    }
+
+    /// With services that it may harm, and the default crawl.
+    pub fn own() -> Self {
+        Self::bare().with_services("", "")
+    }
+
+    /// The arguments are further lines of each service's configuration.
+    pub fn with_services(mut self, rabbitmq: &str, redis: &str) -> Self {
+        self.own = Some(Services::open(&self.path("services")).unwrap());
+        self.write("services/rabbitmq.local.conf", rabbitmq);
+        self.write("services/redis.local.conf", redis);
+        self.endpoints = self.restart();
+        self
+    }
+
+    pub fn services(&self) -> &Services {
+        self.own.as_ref().expect("only a rig's own services may be harmed")
+    }
+
+    pub fn kill(&self, program: Program) {
+        RUNTIME.block_on(self.services().kill(program)).unwrap();
+    }
+
+    pub fn restart(&self) -> Endpoints {
+        RUNTIME.block_on(self.services().start(&Program::ALL)).unwrap()
+    }
+
+    pub fn rabbitmqctl(&self, arguments: &[&str]) -> String {
+        Process::spawn(self.services().rabbitmqctl().unwrap().args(arguments)).wait().expect(0).out
+    }
+
+    pub fn redis<T: redis::FromRedisValue>(&self, command: &[&str]) -> T {
+        let mut connection = redis::Client::open(self.endpoints.redis_url.as_str()).unwrap().get_connection().unwrap();
+        redis::cmd(command[0]).arg(&command[1..]).query(&mut connection).unwrap()
+    }
+
+    pub fn key(&self, name: &str) -> String {
+        format!("leveret:{{{}}}:{name}", self.name)
+    }
+
+    pub fn queue(&self, name: &str) -> String {
+        if self.name.is_empty() { name.to_owned() } else { format!("{}.{name}", self.name) }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        std::fs::write(self.path(name), bytes).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    /// Writes `seeds.txt`, and returns its lines.
+    pub fn seeds(&self, urls: impl IntoIterator<Item = String>) -> Vec<String> {
+        let urls: Vec<String> = urls.into_iter().collect();
+        self.write("seeds.txt", urls.join("\n"));
+        urls
+    }
+
+    /// `line` is split at spaces, except inside single quotes.
+    pub fn program(&self, program: impl AsRef<Path>, line: &str) -> Command {
+        let mut command = Command::new(program.as_ref());
+        for (index, piece) in line.split('\'').enumerate() {
+            command.args(if index % 2 == 1 { vec![piece] } else { piece.split_whitespace().collect() });
+        }
+        command.env("AMQP_URL", &self.endpoints.amqp_url).env("REDIS_URL", &self.endpoints.redis_url);
+        command.envs((!self.name.is_empty()).then_some(("LEVERET_NAME", &self.name))).current_dir(&self.folder);
+        command
+    }
+
+    pub fn command(&self, line: &str) -> Command {
+        self.program(LEVERET, line)
+    }
+
+    pub fn spawn(&self, line: &str) -> Process {
+        Process::spawn(&mut self.command(line))
+    }
+
+    /// Starts a worker and waits until it has joined.
+    pub fn worker(&self, options: &str) -> Process {
+        let mut worker = self.spawn(&format!("worker {options}"));
+        worker.await_log("worker started");
+        worker
+    }
+
+    #[track_caller]
+    pub fn run(&self, line: &str) -> Ended {
+        self.spawn(line).wait()
+    }
+
+    #[track_caller]
+    pub fn ok(&self, line: &str) -> Ended {
+        self.run(line).expect(0)
+    }
+
+    pub fn status(&self) -> Value {
+        self.ok("status --json").json()
+    }
+
+    /// The newest record of each task, whatever its outcome.
+    pub fn records(&self) -> Vec<Value> {
+        self.ok("export results --outcome all").lines()
+    }
+
+    /// Waits until `failed_urls` holds `count` dead letters, since each takes a moment to get there.
+    #[track_caller]
+    pub fn dead_letters(&self, count: usize) -> Vec<Value> {
+        super::until("the dead letters have arrived", || self.status()["failed"].as_u64().unwrap() >= count as u64);
+        let letters = self.ok("failed list --json").lines();
+        assert_eq!(letters.len(), count, "{letters:?}");
+        letters
+    }
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        if let Some(services) = &self.own {
+            RUNTIME.block_on(async {
+                for program in Program::ALL.into_iter().rev() {
+                    services.kill(program).await.unwrap();
+                }
+            });
+        } else if !self.name.is_empty() {
+            // Idle queues cost the shared broker time.
+            super::amqp::delete_queues(self);
+        } else {
+            let _ = self.command("down").output();
+        }
+    }
+}
