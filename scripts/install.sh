@@ -20,6 +20,7 @@ need() {
   echo "Installing ${missing[*]}" >&2
   "${as_root[@]}" apt-get update -qq >&2
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+  echo "Debian also starts the servers that it installs. Leveret runs its own, so you may systemctl disable --now those." >&2
 }
 
 need_basics() {

@@ -26,6 +26,9 @@ pub struct Cli {
     pub global: Global,
     #[command(flatten)]
     pub log: LogOptions,
+    /// Threads for I/O. With a worker for each core, 1 is quickest [default: the number of cores]
+    #[arg(long, global = true, value_name = "N", help_heading = "Options of every command")]
+    pub threads: Option<std::num::NonZeroU8>,
 }
 
 #[derive(Subcommand)]
@@ -131,7 +134,7 @@ pub enum Command {
 /// Exits by itself for `--help` and for wrong usage. The error is about the settings file.
 pub fn parse() -> Result<(Cli, SettingsFile)> {
     let file = settings_path().map_or_else(|| Ok(SettingsFile::default()), |path| SettingsFile::load(&path));
-    let loaded = file.and_then(|file| Ok((file.apply(Cli::command())?, file)));
+    let loaded = file.and_then(|file| Ok((export_from_output(file.apply(Cli::command())?), file)));
     // Help and version must work beside a broken file.
     let (mut command, file) = loaded.inspect_err(|_| {
         if let Some(help) = Cli::command().try_get_matches().err().filter(|error| !error.use_stderr()) {
@@ -140,6 +143,21 @@ pub fn parse() -> Result<(Cli, SettingsFile)> {
     })?;
     let cli = Cli::from_arg_matches(&command.get_matches_mut()).unwrap_or_else(|error| error.exit());
     Ok((cli, file))
+}
+
+/// With no source, `export` reads where the settings send the workers' records.
+fn export_from_output(command: clap::Command) -> clap::Command {
+    let output = command
+        .find_subcommand("worker")
+        .and_then(|worker| worker.get_arguments().find(|one| one.get_id() == "output"));
+    let from_file = output.and_then(|output| output.get_default_values().first()?.to_str().map(String::from));
+    let place = std::env::var("LEVERET_OUTPUT").ok().or(from_file);
+    match place.filter(|place| place != "-" && place != "amqp" && !place.starts_with("redis:")) {
+        Some(place) => {
+            command.mut_subcommand("export", |export| export.mut_arg("sources", |one| one.default_value(place)))
+        }
+        None => command,
+    }
 }
 
 /// The file supplies the defaults that the arguments are parsed with, so its name is looked for first.

@@ -11,7 +11,7 @@ use leveret_common::task::Task;
 use leveret_common::text::{printable, without_password};
 use leveret_operator::{self as operator, Format, Steer};
 use leveret_producer::{Enqueue, Schedule};
-use leveret_worker::{ExitReason, Handler, Order, Plan, Trial};
+use leveret_worker::{ExitReason, Handler, Order, Plan, Trial, Trier};
 use serde_json::json;
 use tracing::{info, warn};
 
@@ -61,10 +61,14 @@ pub async fn run(
                 .await?
                 .log();
         }
+        Command::Try { task, .. } if Path::new(&task).is_file() => {
+            return Err(Usage("`try` takes one URL, not a file".into()).into());
+        }
         Command::Try { task, label, page, site } => {
             let (mut task, _) = Task::typed(&task).map_err(|error| usage(error.into()))?;
             task.label = label.unwrap_or(task.label);
-            return show_trial(&leveret_worker::try_url(task, &page, &site, global, &file, handler).await?, format);
+            let trier = Trier::new(&page, &site, &file, handler).await.map_err(usage)?;
+            return show_trial(&trier.run(task, global).await?, format);
         }
         Command::Status { watch } => {
             let signal = watch.then(signals::watch).transpose()?;
@@ -167,6 +171,9 @@ fn show_crawl(Crawled { enqueued, exit, status }: &Crawled, output: &str, format
         "-" if format == Format::Json => eprintln!("{summary}"),
         "-" => eprint!("{}", status.summary()),
         _ => format.show(&summary, || format!("{}\nThe records are in {}.", status.summary(), printable(output)))?,
+    }
+    if !status.finished && output != "-" && format == Format::Text {
+        operator::say("To resume, run the same command again, without --fresh and with all of its other options.")?;
     }
     let was_cut_short = matches!(exit.reason, ExitReason::Signal | ExitReason::Stopped) && !status.finished;
     Ok(!was_cut_short && enqueued.as_ref().is_none_or(|enqueued| enqueued.is_whole()))

@@ -53,8 +53,11 @@ fn start(handler: Option<Arc<dyn Handler>>) -> ExitCode {
     };
     logging::start(&cli.log);
     leveret_common::seed_random();
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().enable_all().on_thread_start(leveret_common::seed_random).build();
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    if let Some(threads) = cli.threads {
+        runtime.worker_threads(threads.get().into());
+    }
+    let runtime = runtime.enable_all().on_thread_start(leveret_common::seed_random).build();
     let result = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
         let result = runtime.block_on(commands::run(cli, file, handler));
         // Threads that wait for stdin or for a name server are not waited for.

@@ -2,13 +2,16 @@
 
 use std::time::{Duration, Instant};
 
+use tracing::warn;
+
 use crate::broker::Depths;
 use crate::store::{Report, Survey};
 use crate::task::Run;
+use crate::text::counted;
 use crate::{Crawl, Result};
 
 /// Workers report twice a second. One that takes much longer is dead or frozen, and may hold tasks.
-const REPORT_TIME: Duration = Duration::from_secs(2);
+pub const REPORT_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug)]
 pub struct Snapshot {
@@ -36,13 +39,17 @@ impl Snapshot {
         self.survey.total_open().max(self.depths.total_ready() + self.depths.total_waiting())
     }
 
-    /// The queues are empty, and every consumer belongs to a worker that holds nothing.
+    /// The queues are empty, and no worker holds anything.
     pub fn is_quiet(&self) -> bool {
-        let workers = &self.survey.workers;
-        let consuming = workers.iter().filter(|worker| worker.consuming).count();
-        self.depths.ready.iter().all(|depth| depth.messages == 0 && depth.consumers as usize <= consuming)
-            && self.depths.waits.iter().all(|depth| depth.messages == 0 && depth.consumers == 0)
-            && workers.iter().all(|worker| worker.held == 0)
+        self.depths.occupied().next().is_none() && self.survey.workers.iter().all(|worker| worker.held == 0)
+    }
+
+    /// A consumer belongs to no worker that reports. It may be a frozen one that holds tasks; or it was on a node of
+    /// a cluster that has died, and stays listed, with nothing, until that node is back.
+    fn has_strangers(&self) -> bool {
+        let consuming = self.survey.workers.iter().filter(|worker| worker.consuming).count();
+        self.depths.ready.iter().any(|depth| depth.consumers as usize > consuming)
+            || self.depths.waits.iter().any(|depth| depth.consumers > 0)
     }
 
     /// Nothing has moved from this snapshot to `later`.
@@ -70,13 +77,22 @@ pub async fn look(crawl: &Crawl) -> Result<(Snapshot, Progress)> {
         return Ok((first, Progress::Working));
     }
     let second = Snapshot::take(crawl).await?;
-    let progress = if !first.agrees_with(&second) {
+    let (is_open, strangers) = (second.survey.total_open() > 0, first.has_strangers() || second.has_strangers());
+    let progress = if !first.agrees_with(&second) || strangers && is_open && !second.survey.lost {
         Progress::Working
-    } else if second.survey.total_open() == 0 && !second.survey.lost {
+    } else if !is_open && !second.survey.lost && !strangers {
         Progress::Finished
     } else {
         match crawl.store.doubt(second.survey.activity, crawl.settle_time).await? {
-            Duration::ZERO => Progress::Finished,
+            Duration::ZERO => {
+                if let (false, open @ 1..) = (second.survey.lost, second.survey.total_open()) {
+                    warn!(
+                        "{} left the queues without being done, as in a purge; `enqueue --force` or --fresh queues such URLs again",
+                        counted(open, "task")
+                    );
+                }
+                Progress::Finished
+            }
             left => Progress::Doubtful(left),
         }
     };

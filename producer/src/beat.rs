@@ -88,7 +88,16 @@ impl Schedule {
         let tables = file.read::<Document>()?.schedule;
         ensure!(!tables.is_empty(), "there is nothing to run; add a [[schedule]] table to leveret.toml");
         let entries = tables.into_iter().map(|table| Entry::new(table, file, options)).collect::<Result<_>>()?;
-        Ok(Self { entries, site: site.clone() })
+        let schedule = Self { entries, site: site.clone() };
+        for entry in &schedule.entries {
+            // Another program may write the file before the tick, so this is no error yet.
+            if let Work::Enqueue(seeds, options) = &entry.work
+                && let Err(cause) = Enqueue::new(seeds, options, site)
+            {
+                warn!("{}: {cause}", entry.name);
+            }
+        }
+        Ok(schedule)
     }
 
     pub async fn run(&self, crawl: &Crawl, signal: &CancellationToken) -> Result<()> {

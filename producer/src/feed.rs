@@ -49,16 +49,21 @@ pub struct Fed {
 
 pub async fn feed(options: &FeedOptions, crawl: &Crawl, signal: &CancellationToken) -> Result<Fed> {
     let (crawl, key, mut fed) = (crawl.patient(), &options.key, Fed { reason: "signal", ..Fed::default() });
+    let name = format!("feed:{key}");
+    let take_turn = || crawl.store.lock(&name, || info!("another process feeds from `{key}`; standing by"));
     let start = async {
         tokio::try_join!(crawl.store.check_server(), crawl.broker.declare())?;
-        crawl.store.lock(&format!("feed:{key}"), || info!("another process feeds from `{key}`; standing by")).await
+        take_turn().await
     };
-    let Some(lock) = signal.run_until_cancelled(start).await.transpose()? else { return Ok(fed) };
+    let Some(mut lock) = signal.run_until_cancelled(start).await.transpose()? else { return Ok(fed) };
     info!("feeding from `{key}`");
     let intake = Intake::new(&crawl, Publisher::start(&crawl.broker), false);
     let mut busy = Instant::now();
     let feeding = async {
         while !signal.is_cancelled() {
+            if lock.is_lost() {
+                lock = take_turn().await?;
+            }
             match crawl.store.peek_feed(key, BATCH).await? {
                 Some(batch) => {
                     move_batch(options, &crawl, &intake, &batch, &mut fed).await?;

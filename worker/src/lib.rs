@@ -27,4 +27,4 @@ pub use fleet::{Exit, ExitReason, run};
 pub use handler::{Handler, HandlerError, Page, Scraped};
 pub use options::{Order, PageOptions, WorkerOptions};
 pub use plan::Plan;
-pub use trial::{Trial, try_url};
+pub use trial::{Trial, Trier};

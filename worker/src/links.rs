@@ -1,6 +1,7 @@
 //! Brings the links that pages gave into the crawl, for many pages at a time.
 
 use std::sync::Mutex;
+use std::time::Duration;
 
 use leveret_common::fingerprint::Fingerprint;
 use leveret_common::intake::{Intake, Offer};
@@ -9,6 +10,7 @@ use leveret_common::task::{Run, Stamp, Task, Token, host_of};
 use leveret_common::{Error, Locked, Result};
 use serde_json::value::RawValue;
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
 use url::Url;
 
 use crate::fleet::Worker;
@@ -16,8 +18,12 @@ use crate::life::Job;
 use crate::options::{Order, WorkerOptions};
 use crate::page::Link;
 
+/// Each batch costs the broker a sync, so under load they keep this distance.
+const PACE: Duration = Duration::from_millis(15);
 /// Pages join a batch until it has this many links.
 const BATCH: usize = 4000;
+/// Each link gets a copy of its page's `meta`, so no more than this is published at once.
+const BATCH_BYTES: usize = 4 * 1024 * 1024;
 /// Links that the worker remembers as known, at 20 bytes each.
 const REMEMBERED: usize = 1 << 18;
 
@@ -139,15 +145,18 @@ impl Batcher {
     /// One batch at a time, so that a link which two pages share is published once, and both wait for it.
     async fn run(self, mut inbox: mpsc::UnboundedReceiver<Request>) {
         while let Some(first) = inbox.recv().await {
-            let mut size = first.links.len();
+            let (start, mut size) = (Instant::now(), first.links.len());
             let mut batch = vec![first];
             while let Some(next) = (size < BATCH).then(|| inbox.try_recv().ok()).flatten() {
                 size += next.links.len();
                 batch.push(next);
             }
-            let levels = self.land(&mut batch).await;
+            let (levels, is_light) = (self.land(&mut batch).await, batch.len() > 1 && size < BATCH);
             for (index, request) in batch.into_iter().enumerate() {
                 let _ = request.landed.send(levels.as_ref().map(|levels| levels[index]).map_err(Error::clone));
+            }
+            if is_light {
+                tokio::time::sleep_until(start + PACE).await;
             }
         }
     }
@@ -163,10 +172,18 @@ impl Batcher {
             |(_, (stamp, found)): &(usize, (Stamp, Found))| (stamp.ledger_key(found.task.force).into(), stamp.depth);
         let known = self.intake.ask(run, &links.iter().map(entry).collect::<Vec<_>>()).await?;
 
-        let (mut offers, mut levels) = (Vec::new(), vec![None; batch.len()]);
-        for ((page, (mut stamp, Found { url, mut task })), _) in
-            links.into_iter().zip(known).filter(|(_, known)| *known == Known::No)
-        {
+        let new = links.into_iter().zip(known).filter_map(|(link, known)| (known == Known::No).then_some(link));
+        let mut new: Vec<_> = new.collect();
+        if let Some(budget) = self.budget {
+            // The pages themselves come first, so that seeds count too.
+            let pages = batch.iter().map(|request| (request.parent.key, request.parent.host.as_str()));
+            let entries: Vec<_> = pages.chain(new.iter().map(|link| (entry(link).0, host_of(&link.1.1.url)))).collect();
+            let mut admitted = self.store.within_budget(budget, &entries).await?.into_iter().skip(batch.len());
+            new.retain(|_| admitted.next().unwrap_or(false));
+        }
+
+        let (mut offers, mut bytes, mut levels) = (Vec::new(), 0, vec![None; batch.len()]);
+        for (page, (mut stamp, Found { url, mut task })) in new {
             let (parent, level) = (&batch[page].parent, self.order.level(task.priority, stamp.depth));
             if task.url.is_empty() {
                 task.url = url.to_string();
@@ -175,17 +192,12 @@ impl Batcher {
             stamp.parent = Some(parent.url.clone());
             stamp.scope = (parent.scope != host_of(&url)).then(|| parent.scope.clone());
             levels[page] = levels[page].max(Some(level));
+            bytes += task.size() + parent.url.len();
             offers.push(Offer::new(task, &url, stamp, level));
-        }
-        if let Some(budget) = self.budget {
-            // The pages themselves come first, so that seeds count too.
-            let pages = batch.iter().map(|request| (request.parent.key, request.parent.host.as_str()));
-            let admitted = self
-                .store
-                .within_budget(budget, &pages.chain(offers.iter().map(Offer::entry)).collect::<Vec<_>>())
-                .await?;
-            let mut admitted = admitted.into_iter().skip(batch.len());
-            offers.retain(|_| admitted.next().unwrap_or(false));
+            if bytes > BATCH_BYTES {
+                bytes = 0;
+                self.intake.send(run, std::mem::take(&mut offers)).land().await?;
+            }
         }
         self.intake.send(run, offers).land().await?;
         Ok(levels)

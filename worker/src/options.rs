@@ -112,7 +112,7 @@ pub struct WorkerOptions {
     /// Requests in flight. Too few idle on slow sites; too many cost memory and sockets
     #[arg(long, default_value_t = 256, value_name = "N", value_parser = value_parser!(u16).range(1..))]
     pub(crate) concurrency: u16,
-    /// Unacked deliveries for each priority. Too few let busy hosts hide the others [default: 8 times --concurrency]
+    /// Unacked deliveries for each priority. Too few let busy hosts hide the others [default: 4 times --concurrency, and 256 or more]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
     pub(crate) prefetch: Option<u16>,
     /// Memory for pages that are being read and stored; others wait in temporary files
@@ -163,7 +163,7 @@ pub struct WorkerOptions {
 
 impl WorkerOptions {
     pub(crate) fn prefetch(&self) -> u16 {
-        self.prefetch.unwrap_or(self.concurrency.saturating_mul(8).max(64))
+        self.prefetch.unwrap_or(self.concurrency.saturating_mul(4).max(256))
     }
 }
 

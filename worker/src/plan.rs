@@ -51,6 +51,13 @@ impl Reader {
         })
     }
 
+    /// Lets the parser's processes end in their own time.
+    pub async fn close(&self) {
+        if let Some(Parser::Exec(children)) = &self.parser {
+            children.close().await;
+        }
+    }
+
     /// Whether the crawl's product is items, not pages.
     pub fn is_itemized(&self) -> bool {
         self.rules.extracts() || self.parser.is_some()
@@ -82,6 +89,9 @@ impl Plan {
     ) -> Result<Self> {
         let has_handler = handler.is_some();
         let reader = Reader::new(&options.page, site, file, handler).await?;
+        if options.page.max_depth.is_some() && !reader.rules.follows() && reader.parser.is_none() {
+            tracing::warn!("--max-depth does nothing without --follow or follow rules");
+        }
         let all = HostLimits { rate: site.host_rate, concurrency: options.host_concurrency };
         let limits = Limits { all, hosts: HostTables::load(file)?.limits };
         let mut ignored = global.ignore_param.clone();

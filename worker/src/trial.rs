@@ -10,7 +10,7 @@ use leveret_common::task::{Run, Stamp, Task, Token};
 use serde_json::{Value, json};
 use tracing::warn;
 
-use crate::fetch::{Cap, FetchError, Response};
+use crate::fetch::{Cap, FetchError, Response, Target};
 use crate::handler::Handler;
 use crate::life::{self, Job, Spot};
 use crate::options::PageOptions;
@@ -24,22 +24,34 @@ pub struct Trial {
     pub fetched: bool,
 }
 
-pub async fn try_url(
-    task: Task,
-    options: &PageOptions,
-    site: &SiteOptions,
-    global: &Global,
-    file: &SettingsFile,
-    handler: Option<Arc<dyn Handler>>,
-) -> Result<Trial> {
+/// Options and rules that have been found usable.
+pub struct Trier(Reader);
+
+impl Trier {
+    pub async fn new(
+        options: &PageOptions,
+        site: &SiteOptions,
+        file: &SettingsFile,
+        handler: Option<Arc<dyn Handler>>,
+    ) -> Result<Self> {
+        Reader::new(options, site, file, handler).await.map(Self)
+    }
+
+    pub async fn run(self, task: Task, global: &Global) -> Result<Trial> {
+        let trial = try_url(&self.0, task, global).await;
+        self.0.close().await;
+        trial
+    }
+}
+
+async fn try_url(reader: &Reader, task: Task, global: &Global) -> Result<Trial> {
     let url = task.check()?;
-    let reader = Reader::new(options, site, file, handler).await?;
     let stamp = Stamp::new(task.fingerprint(&url, &global.ignore_param), Run(Utc::now().timestamp()), Token::random());
     let mut job = Job::alone(task, url, stamp);
-    let failure = match fetch(&reader, &mut job).await {
+    let failure = match fetch(reader, &mut job).await {
         Ok(response) => {
             let body = response.body.bytes()?;
-            let mut harvest = life::read(&reader, &job, &response, &body, None, &Spot::Here).await;
+            let mut harvest = life::read(reader, &job, &response, &body, None, &Spot::Here).await;
             harvest.parsed.warnings.iter().for_each(|warning| warn!("{warning}"));
             if harvest.parsed.trapped > 0 {
                 warn!("{} links look like a trap, and would not be followed", harvest.parsed.trapped);
@@ -47,7 +59,7 @@ pub async fn try_url(
             match harvest.fault.take() {
                 Some((failure, _)) => failure,
                 None => {
-                    let record = serde_json::to_value(harvest.record(&reader, &job, reader.saves.body))?;
+                    let record = serde_json::to_value(harvest.record(reader, &job, false))?;
                     let task = |found: &crate::links::Found| json!({ "url": found.url, "priority": found.priority().unwrap_or(0), "label": found.task.label });
                     return Ok(Trial { record, follow: harvest.found.iter().map(task).collect(), fetched: true });
                 }
@@ -66,7 +78,7 @@ async fn fetch(reader: &Reader, job: &mut Job) -> Result<Response, FetchError> {
     loop {
         reader.fetcher.check(&job.target.url)?;
         if job.target.url.has_host() && !reader.options.ignore_robots {
-            check_robots(reader, &job.target.url).await?;
+            check_robots(reader, &job.target).await?;
         }
         job.has_sent = true;
         let mut response = reader.fetcher.fetch(&job.task, &job.target, cap).await?;
@@ -80,8 +92,8 @@ async fn fetch(reader: &Reader, job: &mut Job) -> Result<Response, FetchError> {
     }
 }
 
-async fn check_robots(reader: &Reader, url: &url::Url) -> Result<(), FetchError> {
-    let (task, mut target) = robots::request(url);
+async fn check_robots(reader: &Reader, page: &Target) -> Result<(), FetchError> {
+    let ((task, mut target), url) = (robots::request(page), &page.url);
     loop {
         let response = reader.fetcher.fetch(&task, &target, robots::CAP).await;
         match response.and_then(|mut response| robots::read(&task, &mut target, &mut response)) {

@@ -23,6 +23,8 @@ use crate::{Error, Result};
 
 /// Heartbeats find a silent connection, or a frozen worker, after two or three of these seconds.
 const HEARTBEAT: u16 = 10;
+/// lapin keeps 64 frames of buffer for each connection, which is 8 MB at the usual size.
+const FRAME_BYTES: u32 = 16 * 1024;
 
 #[derive(Clone)]
 pub struct Broker {
@@ -154,6 +156,7 @@ fn parse_node(url: &str) -> anyhow::Result<AMQPUri> {
         node.vhost = "/".to_owned();
     }
     node.query.heartbeat.get_or_insert(HEARTBEAT);
+    node.query.frame_max.get_or_insert(FRAME_BYTES);
     Ok(node)
 }
 

@@ -17,6 +17,9 @@ use super::link::{CALL_TIME, Link};
 use super::{Broker, Queue, topology};
 use crate::Result;
 
+/// Each group of acks costs a quorum queue a write to its log, so under load they keep this distance.
+const ACK_PACE: Duration = Duration::from_millis(10);
+
 /// A message that the broker keeps until it is settled. Dropping it hands it back.
 pub struct Delivery {
     pub body: Vec<u8>,
@@ -190,6 +193,7 @@ async fn settle(channel: Channel, mut inbox: mpsc::UnboundedReceiver<Order>) {
                 Order::Flush(flushed) => flushes.push(flushed),
             }
         }
+        let is_busy = acks.len() > 1 && flushes.is_empty();
         nacks.sort_unstable();
         let acks = tags.group(acks, nacks.iter().map(|(tag, _)| *tag));
         let nack = |(tag, requeue)| channel.basic_nack(tag, BasicNackOptions { multiple: false, requeue });
@@ -202,6 +206,9 @@ async fn settle(channel: Channel, mut inbox: mpsc::UnboundedReceiver<Order>) {
         }
         for flushed in flushes {
             let _ = flushed.send(());
+        }
+        if is_busy {
+            tokio::time::sleep(ACK_PACE).await;
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::intake::{self, BeginError, Intake, Offer};
 use crate::record::Reason;
 use crate::store::{Edit, FailedAttempt, Hold};
 use crate::task::{Stamp, Task, Token, host_of};
-use crate::text::excerpt;
+use crate::text::{excerpt, without_password};
 use crate::{Crawl, Result, crash};
 
 const BATCH: usize = 2000;
@@ -53,7 +53,7 @@ impl DeadLetter {
         match Task::from_message(body) {
             Ok((task, url)) => {
                 letter.id = Some(task.stamp.as_ref().map_or_else(|| crawl.fingerprint(&task, &url), |stamp| stamp.id));
-                (letter.url, letter.host) = (task.url, host_of(&url).to_owned());
+                (letter.url, letter.host) = (without_password(&task.url).into_owned(), host_of(&url).to_owned());
                 if let Some(stamp) = task.stamp {
                     (letter.token, letter.attempts) = (stamp.token, stamp.attempts + 1);
                 }
@@ -93,6 +93,7 @@ async fn review_alone(crawl: &Crawl, filter: &Filter, action: Action) -> Result<
     if count == 0 {
         return Ok(Vec::new());
     }
+    crawl.broker.check().await?;
     crawl.store.set_under_review(count, LONGEST_REVIEW.min(Duration::from_millis(5000 + count))).await?;
     let mut subscription = Subscription::open(&crawl.broker, "review").await?;
     let mut held = subscription.look(Queue::Failed, u64::MAX).await?.into_iter();

@@ -16,9 +16,8 @@ pub use resolver::{Resolver, Unresolved};
 pub use rustls::ClientConfig as TlsConfig;
 
 /// Chooses the cryptography that every TLS client in the process uses. Calling it again does nothing.
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, but it builds with only a C compiler")]
 pub fn install_crypto() {
-    let _already_installed = rustls::crypto::ring::default_provider().install_default();
+    let _already_installed = rustls::crypto::aws_lc_rs::default_provider().install_default();
 }
 
 /// TLS for fetching: the system's authorities and those in `ca_file`, with HTTP/2 where the server has it.
@@ -45,10 +44,13 @@ pub(crate) fn read_ca(path: &Path) -> Result<String> {
     Ok(pem)
 }
 
-/// The first error of type `T` among `error` and its causes, also where an `io::Error` wraps it.
+/// The first error of type `T` among `error` and its causes, also where an `io::Error` or an `Arc` wraps it.
 pub fn find_cause<'a, T: std::error::Error + 'static>(error: &'a (dyn std::error::Error + 'static)) -> Option<&'a T> {
     if let Some(found) = error.downcast_ref() {
         return Some(found);
+    }
+    if let Some(shared) = error.downcast_ref::<std::sync::Arc<dyn std::error::Error + Send + Sync>>() {
+        return find_cause(&**shared);
     }
     match error.downcast_ref::<std::io::Error>().and_then(std::io::Error::get_ref) {
         Some(inner) => find_cause(inner),

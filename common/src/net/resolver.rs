@@ -28,11 +28,17 @@ type Answers = HashMap<String, (Instant, Vec<SocketAddr>)>;
 pub struct Resolver {
     guard: Arc<Guard>,
     answers: Arc<Mutex<Answers>>,
+    trusted: Option<Arc<str>>,
 }
 
 impl Resolver {
     pub fn new(guard: Guard) -> Self {
-        Self { guard: Arc::new(guard), answers: Arc::default() }
+        Self { guard: Arc::new(guard), answers: Arc::default(), trusted: None }
+    }
+
+    /// The same, apart from one name that may be private: a proxy's.
+    pub fn trusting(&self, name: Option<&str>) -> Self {
+        Self { trusted: name.map(Arc::from), ..self.clone() }
     }
 
     /// The error is an [`Unresolved`] or a [`super::Refused`].
@@ -42,14 +48,19 @@ impl Resolver {
         }
         let found = tokio::net::lookup_host((host, 0)).await;
         let found = found.map_err(|source| Unresolved { host: host.to_owned(), source })?;
-        let (mut addresses, mut refusal) = (Vec::new(), None);
-        for address in found {
-            match self.guard.check(address.ip()) {
-                Ok(()) => addresses.push(address),
-                Err(refused) => refusal = Some(refused),
-            }
+        let addresses: Vec<SocketAddr> = found.collect();
+        if self.trusted.as_deref() == Some(host) {
+            return Ok(addresses);
         }
-        if let Some(refused) = refusal.filter(|_| addresses.is_empty()) {
+        // A proxy would pick among them itself, so one private address refuses the name.
+        let refused = |address: &SocketAddr| self.guard.check(address.ip()).err();
+        // `localhost` is also ::1, which need not be allowed beside 127.0.0.1.
+        let has_v4 = addresses.iter().any(SocketAddr::is_ipv4);
+        let is_spare = |address: &SocketAddr| {
+            has_v4 && address.is_ipv6() && address.ip().is_loopback() && refused(address).is_some()
+        };
+        let addresses: Vec<SocketAddr> = addresses.into_iter().filter(|address| !is_spare(address)).collect();
+        if let Some(refused) = addresses.iter().find_map(refused) {
             return Err(refused.into());
         }
         let mut answers = self.answers.locked();

@@ -74,7 +74,11 @@ impl SettingsFile {
     }
 
     fn toml_error(&self, error: &toml::de::Error) -> anyhow::Error {
-        self.error_at(error.span().unwrap_or_default(), error.message().trim_end())
+        // A string of the wrong type is quoted in the message, and may be a password.
+        let message = error.message().trim_end();
+        let unquoted = message.strip_prefix("invalid type: string ").and_then(|rest| rest.rsplit_once(", expected "));
+        let message = unquoted.map_or(message.to_owned(), |(_, expected)| format!("expected {expected}, not a string"));
+        self.error_at(error.span().unwrap_or_default(), message)
     }
 }
 

@@ -22,6 +22,10 @@ impl SettingsFile {
         let mut defaults = BTreeMap::new();
         for (key, value) in self.read::<BTreeMap<Spanned<String>, Value>>()? {
             let name = key.get_ref();
+            if let Some(stray) = stray_option(&value, &options).filter(|_| TABLES.contains(&name.as_str())) {
+                let message = format!("`{stray}` stands inside a `{name}` table; move it above the first table");
+                return Err(self.error_at(key.span(), message));
+            }
             match (options.get(name), texts(&value)) {
                 (Some(option), Some(texts)) => {
                     let checked = check(option, texts);
@@ -34,6 +38,16 @@ impl SettingsFile {
         }
         Ok(with_defaults(command, &defaults))
     }
+}
+
+/// A line that is added at the end of the file belongs to the last table. No table has a key with `_` of an option's.
+fn stray_option<'a>(tables: &'a Value, options: &BTreeMap<String, Arg>) -> Option<&'a String> {
+    tables
+        .as_array()?
+        .iter()
+        .filter_map(Value::as_table)
+        .flat_map(|table| table.keys())
+        .find(|key| key.contains('_') && options.contains_key(*key))
 }
 
 fn key_of(option: &Arg) -> Option<String> {
@@ -84,6 +98,10 @@ fn is_flag(option: &Arg) -> bool {
 }
 
 fn with_defaults(command: Command, defaults: &BTreeMap<String, Vec<String>>) -> Command {
+    // Which dead letters are changed is said on the command line, never by a key that was meant for something else.
+    if ["retry", "discard"].contains(&command.get_name()) {
+        return command;
+    }
     command.mut_subcommands(|command| with_defaults(command, defaults)).mut_args(|mut option| {
         let Some(key) = key_of(&option) else { return option };
         let variable = format!("LEVERET_{}", key.to_uppercase());

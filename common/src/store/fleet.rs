@@ -1,10 +1,8 @@
 //! The workers of a crawl: how they join, what they report, and how an operator steers them.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
 use super::Store;
 use super::script::script;
@@ -73,6 +71,18 @@ pub struct Orders {
     pub activity: u64,
 }
 
+#[derive(Serialize)]
+pub struct Join<'a> {
+    pub report: &'a Report,
+    /// In milliseconds.
+    pub lease_time: u64,
+    pub rules: &'a str,
+    /// The worker's rules are to replace those of the live fleet.
+    pub change: bool,
+    /// It has a depth limit.
+    pub revisit: bool,
+}
+
 #[derive(Deserialize)]
 pub struct Joined {
     pub refused: bool,
@@ -113,11 +123,8 @@ impl Survey {
 }
 
 impl Store {
-    /// With `change`, the worker's `rules` replace those of the live fleet.
-    pub async fn join(&self, report: &Report, lease_time: Duration, rules: &str, change: bool) -> Result<Joined> {
-        let lease_time = lease_time.as_millis() as u64;
-        let input = json!({ "report": report, "lease_time": lease_time, "rules": rules, "change": change });
-        self.run(script!("fleet", "join"; runs_when_full), input).await
+    pub async fn join(&self, join: &Join<'_>) -> Result<Joined> {
+        self.run(script!("fleet", "join"; runs_when_full), join).await
     }
 
     pub async fn beat(&self, beat: &Beat<'_>) -> Result<Orders> {

@@ -27,6 +27,11 @@ pub struct Hold {
 }
 
 impl Hold {
+    /// Another process has taken the lock, while this one could not renew it.
+    pub fn is_lost(&self) -> bool {
+        self.renewing.is_finished()
+    }
+
     /// If Redis is away, the hold ends by itself.
     pub async fn release(self) {
         self.renewing.abort();
@@ -52,10 +57,10 @@ impl Store {
     fn renewed(&self, what: What, owner: String) -> Hold {
         let (store, held, name) = (self.clone(), what.clone(), owner.clone());
         let renewing = AbortOnDropHandle::new(tokio::spawn(async move {
-            loop {
+            tokio::time::sleep(HOLD_TIME / 6).await;
+            // The work that this hold is for meets any error too, and reports it.
+            while store.hold(&held, &name, HOLD_TIME).await.unwrap_or(true) {
                 tokio::time::sleep(HOLD_TIME / 6).await;
-                // The work that this hold is for meets the same error, and reports it.
-                let _ = store.hold(&held, &name, HOLD_TIME).await;
             }
         }));
         Hold { store: self.clone(), what, owner, renewing }

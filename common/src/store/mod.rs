@@ -23,11 +23,11 @@ use tracing::warn;
 use connection::Connector;
 pub use failures::{FailedAttempt, HISTORY_DAYS};
 pub use feed::{Feed, FeedKind};
-pub use fleet::{Beat, Joined, LATENCY_BOUNDS, Orders, Report, Survey};
+pub use fleet::{Beat, Join, Joined, LATENCY_BOUNDS, Orders, Report, Survey};
 pub use hosts::{HostLimits, HostState, Limit, Limits};
 pub use ledger::{Edit, Known, LedgerKey, Mark, TaskState};
 pub use lock::Hold;
-pub use round::{Answer, Claim, HostRound, Round, RoundReply, SlotReport, TOP_LINE, Verdict};
+pub use round::{Answer, Claim, HostRound, Release, Round, RoundReply, SlotReport, TOP_LINE, Verdict};
 use script::Script;
 
 use crate::retry::{Patience, Service, patiently};

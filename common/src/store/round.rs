@@ -29,10 +29,25 @@ pub struct Round<'a> {
     pub give_up: Duration,
     pub revisit: bool,
     pub hosts: Vec<HostRound>,
-    /// Leases to give back, each with the serial number of its claim.
-    pub releases: Vec<(LedgerKey, u64)>,
+    pub releases: Vec<Release>,
     pub verdicts: Vec<Verdict>,
     pub claims: Vec<&'a Claim>,
+}
+
+/// A lease to give back.
+pub struct Release {
+    pub key: LedgerKey,
+    /// That of its claim.
+    pub serial: u64,
+    /// Other copies of the task must wait this long for the one with this token.
+    pub kept_for: Option<(Token, Duration)>,
+}
+
+impl Serialize for Release {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let kept = self.kept_for.map(|(token, time)| (token.to_string(), time.as_millis() as u64));
+        (self.key, self.serial.to_string(), kept).serialize(serializer)
+    }
 }
 
 #[derive(Clone)]
@@ -81,13 +96,15 @@ pub struct Claim {
     pub host: Option<Arc<str>>,
     pub line: u8,
     pub ticket: Option<Ticket>,
-    /// `None` when robots.txt has not been read.
+    /// `None` when robots.txt has not been read, or is ignored.
     pub crawl_delay: Option<Duration>,
     /// An origin whose robots.txt the worker does not have.
     pub unknown_robots: Option<String>,
     pub has_lease: bool,
     /// The worker holds earlier tasks for this host.
     pub behind: bool,
+    /// It has been told to hold, and has waited in memory since.
+    pub held: bool,
     /// It cannot be parked.
     pub stay: bool,
     /// The worker runs nothing else.
@@ -197,7 +214,7 @@ impl Store {
         let gates: HashMap<&str, usize> = round.hosts.iter().map(|host| &*host.name).zip(1..).collect();
         let claims = round.claims.iter().map(|claim| {
             let Claim { key, serial, home, depth, level, twin, line, ticket, unknown_robots, .. } = claim;
-            let flags = [claim.alone, claim.stay, claim.behind, claim.has_lease].into_iter();
+            let flags = [claim.held, claim.alone, claim.stay, claim.behind, claim.has_lease].into_iter();
             let flags = flags.fold(0, |flags, flag| flags << 1 | u8::from(flag));
             let gate = claim.host.as_deref().and_then(|host| gates.get(host)).unwrap_or(&0);
             let delay = claim.crawl_delay.map(|delay| delay.as_millis() as u64);

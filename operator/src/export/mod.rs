@@ -106,6 +106,9 @@ impl Exported {
         let survey = crawl.store.survey().await?;
         let (done, held) =
             (survey.fetched + survey.skipped, self.done_lines.get(&survey.run.to_string()).map_or(0, |lines| *lines));
+        if survey.total_open() > 0 {
+            warn!("the run of {} is unfinished, with {} to go", survey.run, counted(survey.total_open(), "task"));
+        }
         if done > held {
             let causes = if survey.workers.is_empty() {
                 "other machines or folders may hold the rest"
@@ -124,6 +127,12 @@ impl Exported {
 }
 
 pub async fn export(options: &ExportOptions) -> Result<Exported> {
+    let ending = options.to.as_ref().and_then(|to| to.extension()?.to_str()).unwrap_or_default().to_ascii_lowercase();
+    let promises_more = ["xlsx", "xls", "tsv", "gz", "zst", "zip"].contains(&ending.as_str());
+    ensure!(
+        options.format.is_some() || !promises_more,
+        "export writes no .{ending}; end --to in .jsonl, .csv or .parquet"
+    );
     let to_terminal = options.to.as_ref().is_none_or(|to| to.as_os_str() == "-") && std::io::stdout().is_terminal();
     ensure!(!(to_terminal && options.format() == Format::Parquet), "Parquet is not text; pass --to FILE, or pipe it");
     let sources = Sources::gather(&options.sources).await?;

@@ -21,7 +21,7 @@ impl HostPace {
     pub fn new(state: HostState, limits: &Limits) -> Self {
         let (limit, own) = (limits.of(&state.host), limits.hosts.get(&state.host).copied().unwrap_or_default());
         let option = |is_own: bool, key: &str| match is_own {
-            true => format!("`{key}` in [hosts.\"{}\"]", state.host),
+            true => format!("the {key} in [hosts.\"{}\"]", state.host),
             false => format!("--host-{key}"),
         };
         let by_latency = state

@@ -23,7 +23,14 @@ impl Status {
     }
 
     fn outcomes(&self) -> Vec<(&'static str, String)> {
-        let hint = if self.failed > 0 { "   in failed_urls; see `leveret failed list`" } else { "" };
+        let hint = match self.failed.saturating_sub(self.failed_in_run) {
+            _ if self.failed == 0 => String::new(),
+            0 => "   in failed_urls; see `leveret failed list`".to_owned(),
+            _ => format!(
+                "   in failed_urls, {} of them from this run; see `leveret failed list`",
+                thousands(self.failed_in_run)
+            ),
+        };
         vec![
             ("fetched", format!("{:>11}", thousands(self.fetched))),
             ("skipped", format!("{:>11}", thousands(self.skipped))),

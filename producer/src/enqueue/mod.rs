@@ -117,10 +117,11 @@ impl Enqueued {
     /// What the user should know beyond the figures.
     pub fn advice(&self) -> Option<&'static str> {
         if self.interrupted {
-            Some("interrupted; run the same command again, without --fresh, to add what is missing")
+            Some("interrupted; run the same command again, without --fresh, to add any that are missing")
         } else if self.marked_done.is_none() && self.ended > 0 && self.ended == self.read - self.invalid {
             Some(
-                "every seed is already done in this run; pass --fresh to start the next run, or --force to fetch only these again",
+                "every seed is already done or dead-lettered in this run; pass --fresh to start the next run, or --force \
+                 to fetch only these again, or see `leveret failed retry`",
             )
         } else {
             (self.read == 0 && self.unread == 0).then_some("the input holds no seeds")

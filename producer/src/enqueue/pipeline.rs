@@ -131,7 +131,9 @@ impl Pipeline {
         let Some(most) = self.options.max_backlog else { return Ok(BATCH) };
         self.land(0).await?;
         while self.begun.is_some() {
-            match most.saturating_sub(Snapshot::take(&self.crawl).await?.unfinished()) {
+            // What only the ledger still counts has been purged, and no worker will ever take it.
+            let snapshot = Snapshot::take(&self.crawl).await?;
+            match most.saturating_sub(if snapshot.is_quiet() { 0 } else { snapshot.unfinished() }) {
                 0 if !std::mem::replace(&mut self.said_full, true) => {
                     self.bar.suspend(|| info!("the backlog has reached --max-backlog; waiting for workers"));
                 }

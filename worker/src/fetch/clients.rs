@@ -66,7 +66,9 @@ impl Clients {
             .pool_idle_timeout(IDLE_TIME);
         // The user chose the proxy, so its own address is not guarded.
         let builder = match proxy {
-            Some(proxy) => builder.proxy(proxy.setting.clone()),
+            Some(proxy) => builder
+                .proxy(proxy.setting.clone())
+                .dns_resolver(Arc::new(self.resolver.trusting(proxy.url.host_str()))),
             None => builder.dns_resolver(self.resolver.clone()),
         };
         let client = builder.build().map_err(|error| FetchError::Local(format!("cannot set up HTTP: {error}")))?;

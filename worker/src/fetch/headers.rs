@@ -54,9 +54,15 @@ impl Headers {
         };
         let at_home = target.is_at_home();
         self.given.iter().for_each(|(name, value)| add(name, value, at_home));
-        // Another host gets what was set for it. Another port of the first host is a stranger.
-        let own = self.by_host.get(host_of(&target.url)).into_iter().flatten();
-        own.for_each(|(name, value)| add(name, value, at_home || !target.is_on_first_host()));
+        // Another host gets what was set for it, but a redirect does not get to choose a port or plain http for that,
+        // and a task does not get to choose another virtual host.
+        let is_standard = target.url.scheme() == "https" && target.url.port().is_none() && !target.is_on_first_host();
+        let trusted = (at_home || is_standard) && !task.headers.keys().any(|name| name.eq_ignore_ascii_case("host"));
+        self.by_host
+            .get(host_of(&target.url))
+            .into_iter()
+            .flatten()
+            .for_each(|(name, value)| add(name, value, trusted));
         let tasks = task.headers.iter().filter_map(|(name, value)| header(name, value).ok());
         tasks.for_each(|(name, value)| add(&name, &value, at_home));
 

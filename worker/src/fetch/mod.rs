@@ -101,7 +101,7 @@ impl Fetcher {
                 Err(Failure::new(Reason::Timeout, detail).into())
             });
             match proxy {
-                Some(proxy) if Box::pin(proxy.is_to_blame(&result)).await => {}
+                Some(proxy) if Box::pin(proxy.is_to_blame(url, &result)).await => {}
                 _ => return result,
             }
         }

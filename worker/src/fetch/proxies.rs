@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -30,7 +30,9 @@ pub(super) struct Proxies {
 pub(super) struct Proxy {
     pub number: usize,
     pub setting: reqwest::Proxy,
+    pub url: Url,
     address: String,
+    has_worked: AtomicBool,
     resting_until: Mutex<Instant>,
 }
 
@@ -74,7 +76,9 @@ impl Proxy {
             let address = format!("{}:{}", url.host_str()?, url.port_or_known_default().unwrap_or(1080));
             Some(Self {
                 number,
-                setting: reqwest::Proxy::all(url).ok()?,
+                setting: reqwest::Proxy::all(url.clone()).ok()?,
+                url,
+                has_worked: AtomicBool::new(false),
                 address,
                 resting_until: Instant::now().into(),
             })
@@ -87,10 +91,24 @@ impl Proxy {
         })
     }
 
+    /// Through a tunnel, every status is the site's own.
+    fn answers_for(&self, url: &Url) -> bool {
+        url.scheme() == "http" && self.url.scheme().starts_with("http")
+    }
+
     /// Whether the proxy, and not the site, made a request fail. If so it is put to rest.
-    pub async fn is_to_blame(&self, result: &Result<Response, FetchError>) -> bool {
+    pub async fn is_to_blame(&self, url: &Url, result: &Result<Response, FetchError>) -> bool {
         let cause = match result {
-            Ok(response) if response.status == 407 => "wants another password",
+            // A site can answer 407 too, and must not be able to put every proxy to rest.
+            Ok(response)
+                if response.status == 407 && self.answers_for(url) && !self.has_worked.load(Ordering::Relaxed) =>
+            {
+                "wants another password"
+            }
+            Ok(_) => {
+                self.has_worked.store(true, Ordering::Relaxed);
+                return false;
+            }
             Err(FetchError::Failed(failure)) if failure.reason == Reason::Connect && is_refusal(&failure.detail) => {
                 "wants another password"
             }

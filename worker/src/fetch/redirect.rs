@@ -27,6 +27,11 @@ impl Target {
         }
     }
 
+    /// A request of its own on behalf of the same task.
+    pub fn detour(&self, url: Url) -> Self {
+        Self { url, hop: Hop::default(), first: Some(self.first().clone()) }
+    }
+
     pub fn first(&self) -> &Url {
         self.first.as_ref().unwrap_or(&self.url)
     }

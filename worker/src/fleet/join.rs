@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use leveret_common::store::{Limits, Report};
+use leveret_common::progress::REPORT_TIME;
+use leveret_common::store::{Join, Limits, Report};
 use leveret_common::text::counted;
 use leveret_common::{Crawl, unique_name};
 use tracing::{info, warn};
@@ -23,42 +24,53 @@ pub(super) struct Member {
 pub(super) async fn join(plan: &Plan, crawl: &Crawl) -> Result<Member> {
     let (options, rules) = (&plan.options, serde_json::to_string(&plan.rules)?);
     let report = Report { id: unique_name(), state: "connecting".to_owned(), ..Report::default() };
-    let beats = || async { crawl.store.survey().await.map(|survey| survey.workers) };
-    let (start, mut first) = (Instant::now(), None);
-    let joined = loop {
-        let joined = crawl.store.join(&report, options.lease_time, &rules, options.change_rules).await?;
-        if !joined.refused {
-            break joined;
-        }
-        // A worker that was just killed counts as alive for a few seconds. One that reports again really is.
-        let now = beats().await?;
-        let first: &Vec<Report> = first.get_or_insert_with(|| now.clone());
-        let reported = |worker: &Report| !first.iter().any(|then| then.id == worker.id && then.beat == worker.beat);
-        if now.iter().any(reported) || start.elapsed() > Duration::from_secs(20) {
-            bail!(
-                "this worker differs from the live fleet ({}) in its {}; give it the same settings file and options, \
-                 or pass --change-rules if the change is meant",
-                counted(joined.fleet, "worker"),
-                differences(&plan.rules, joined.rules.as_deref())
-            );
-        }
-        tokio::time::sleep(Duration::from_millis(200)).await;
-    };
-    if joined.rules.as_ref().is_some_and(|old| *old != rules) && (joined.within_run || joined.fleet > 0) {
+    let (lease_time, revisit) = (options.lease_time.as_millis() as u64, options.page.max_depth.is_some());
+    let mut join = Join { report: &report, lease_time, rules: &rules, change: options.change_rules, revisit };
+    let mut joined = crawl.store.join(&join).await?;
+    let own = &plan.limits.limits;
+    let differs = joined.refused || joined.rules.as_ref() != Some(&rules) || joined.limits != Some(own.to_json());
+    let fleet = if joined.fleet > 0 && differs { live_fleet(crawl, &report.id).await? } else { None };
+    if joined.refused && fleet.is_some() {
+        bail!(
+            "this worker differs from the live fleet ({}) in its {}; give it the same settings file and options, or \
+             pass --change-rules if the change is meant",
+            counted(joined.fleet, "worker"),
+            differences(&plan.rules, joined.rules.as_deref())
+        );
+    } else if joined.refused {
+        join.change = true;
+        joined = crawl.store.join(&join).await?;
+    }
+    if joined.rules.as_ref().is_some_and(|old| *old != rules) && (joined.within_run || fleet.is_some()) {
         let changed = differences(&plan.rules, joined.rules.as_deref());
         warn!(
             "the rules change within this run ({changed}); pages that are done keep the links and items that they gave"
         );
     }
-    let fleet = Limits::from_json(joined.limits.as_deref().filter(|_| joined.fleet > 0));
-    let limits = plan.limits.limits.over(&fleet);
-    if joined.fleet > 0 && limits != fleet {
+    let limits = fleet.as_ref().map_or_else(|| own.clone(), |fleet| own.over(fleet));
+    if fleet.as_ref().is_some_and(|fleet| *fleet != limits) {
         warn!("this worker's host limits now hold for the whole fleet");
-    } else if limits != plan.limits.limits {
+    } else if limits != *own {
         info!("taking over the live fleet's host limits");
     }
-    crawl.store.set_limits(&limits).await?;
+    if differs {
+        crawl.store.set_limits(&limits).await?;
+    }
     Ok(Member { id: report.id, rules, limits, stop: joined.stop })
+}
+
+/// The fleet's limits, if another worker reports while this one waits. One that was just killed is still listed.
+async fn live_fleet(crawl: &Crawl, own: &str) -> Result<Option<Limits>> {
+    let (start, first) = (Instant::now(), crawl.store.survey().await?.workers);
+    while start.elapsed() < REPORT_TIME {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+        let survey = crawl.store.survey().await?;
+        let is_news = |now: &Report| !first.iter().any(|then| then.id == now.id && then.beat == now.beat);
+        if survey.workers.iter().any(|worker| worker.id != own && worker.beat > 0 && is_news(worker)) {
+            return Ok(Some(Limits::from_json(survey.limits.as_deref())));
+        }
+    }
+    Ok(None)
 }
 
 fn differences(own: &BTreeMap<String, String>, fleet: Option<&str>) -> String {

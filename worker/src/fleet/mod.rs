@@ -23,7 +23,6 @@ use heartbeat::Heartbeat;
 pub(crate) use worker::Worker;
 
 use crate::gate::Rounds;
-use crate::handler::Parser;
 use crate::plan::Plan;
 
 /// How long the goodbyes to Redis may take. What they would say, it finds out by itself a little later.
@@ -100,14 +99,15 @@ pub async fn run(
         heartbeat.leave().await
     };
     let _ = timeout(GOODBYE_TIME, goodbye).await;
-    if let Some(Parser::Exec(children)) = &worker.reader.parser {
-        children.close().await;
+    worker.reader.close().await;
+    let ([fetched, skipped, failed], stats) = (worker.stats.outcomes(), &worker.stats);
+    if worker.reader.is_itemized() && fetched > 0 && stats.items.load(Relaxed) == 0 {
+        warn!("no page gave an item; check the rules' `on` and `match` with `leveret try`");
     }
     if !drained {
         warn!("tasks that could not be settled in time are left to the broker, which hands them out again");
     }
     let reason = worker.exit.get().cloned().context("the worker stopped for no reason")??;
-    let ([fetched, skipped, failed], stats) = (worker.stats.outcomes(), &worker.stats);
     Ok(Exit {
         reason,
         fetched,

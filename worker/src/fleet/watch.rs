@@ -42,11 +42,16 @@ pub(super) async fn watch(worker: Arc<Worker>, seeded: Option<CancellationToken>
             Progress::Unseeded if said.replace(kind) != Some(kind) => {
                 info!("the crawl has no seeds yet; waiting for them")
             }
-            Progress::Doubtful(left) if said.replace(kind) != Some(kind) => warn!(
-                "the queues are empty, but Redis has lost data or a queue was purged, so a task may still be between \
-                 two queues; waiting {} s to be sure",
-                left.as_secs() + 1
-            ),
+            // A worker that is joining or leaving looks like a stranger for a moment.
+            Progress::Doubtful(left)
+                if left + Duration::from_secs(1) < worker.crawl.settle_time && said.replace(kind) != Some(kind) =>
+            {
+                warn!(
+                    "the queues are empty, but Redis has lost data, a queue was purged, or a consumer belongs to no live \
+                 worker, so a task may be out of sight; waiting {} s to be sure",
+                    left.as_secs() + 1
+                )
+            }
             _ => {}
         }
         let counts = (snapshot.survey.activity, worker.stats.received.load(Relaxed));

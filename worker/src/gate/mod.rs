@@ -9,8 +9,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use leveret_common::store::{Answer, Claim, LedgerKey, SlotReport, Verdict};
-use leveret_common::task::{MAX_PRIORITY, Run};
+use leveret_common::store::{Answer, Claim, LedgerKey, Release, SlotReport, Verdict};
+use leveret_common::task::{MAX_PRIORITY, Run, Token};
 use leveret_common::{Error, Result};
 use tokio::sync::{Notify, mpsc, oneshot};
 
@@ -35,7 +35,7 @@ enum Event {
     SlotBack(Arc<str>, Option<SlotReport>),
     /// A task no longer counts against `--concurrency`.
     PermitBack,
-    Release(LedgerKey, u64),
+    Release(Release),
     Verdict(Verdict, oneshot::Sender<()>),
     /// Sends what is pending, gives up the holder's name, and ends the rounds.
     Close(oneshot::Sender<()>),
@@ -105,6 +105,7 @@ pub(crate) struct Lease {
     serial: u64,
     has_permit: bool,
     settled: bool,
+    kept_for: Option<(Token, Duration)>,
 }
 
 impl Lease {
@@ -112,6 +113,11 @@ impl Lease {
         if std::mem::take(&mut self.has_permit) {
             let _ = self.gate.events.send(Event::PermitBack);
         }
+    }
+
+    /// Gives the lease back so that only the copy with `token` can take it, until soon after `wait`.
+    pub fn keep_for(mut self, token: Token, wait: Duration) {
+        self.kept_for = Some((token, wait + Duration::from_secs(5)));
     }
 
     /// Writes the verdict in the ledger, which ends the lease.
@@ -127,7 +133,11 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         if !self.settled {
-            let _ = self.gate.events.send(Event::Release(self.key, self.serial));
+            let _ = self.gate.events.send(Event::Release(Release {
+                key: self.key,
+                serial: self.serial,
+                kept_for: self.kept_for,
+            }));
         }
         self.give_back_permit();
     }

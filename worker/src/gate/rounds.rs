@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use leveret_common::store::{Answer, HostRound, LedgerKey, Limits, Round, RoundReply, SlotReport, Store, Verdict};
+use leveret_common::store::{Answer, HostRound, Limits, Release, Round, RoundReply, SlotReport, Store, Verdict};
 use leveret_common::task::Run;
 use leveret_common::{Result, unique_name};
 use tokio::sync::{mpsc, oneshot, watch};
@@ -17,6 +17,9 @@ use super::{Ask, Event, Gate, Lease, Reply, Slot};
 use crate::options::WorkerOptions;
 
 const REVIEW_EVERY: Duration = Duration::from_millis(100);
+/// With this many tasks in flight, rounds keep this distance.
+const BUSY: usize = 32;
+const BUSY_PACE: Duration = Duration::from_millis(4);
 /// The most claims that a round carries beyond those that it could grant.
 const MOST_EXTRA: usize = 512;
 
@@ -44,7 +47,7 @@ pub(crate) struct Rounds {
 #[derive(Default)]
 struct News {
     reports: HashMap<Arc<str>, Vec<SlotReport>>,
-    releases: Vec<(LedgerKey, u64)>,
+    releases: Vec<Release>,
     verdicts: Vec<Verdict>,
     written: Vec<oneshot::Sender<()>>,
     closing: Option<oneshot::Sender<()>>,
@@ -106,6 +109,10 @@ impl Rounds {
                     let _ = closed.send(());
                     return Ok(());
                 }
+                // With many requests under way, a pause costs them little and lets one round serve more of them.
+                if usize::from(self.options.concurrency) - self.permits >= BUSY {
+                    tokio::time::sleep_until((now + BUSY_PACE).into()).await;
+                }
                 continue;
             }
             let review = (!self.waiting.is_empty()).then_some(review_at);
@@ -134,8 +141,8 @@ impl Rounds {
                 self.waiting.wake(&host, Instant::now());
                 self.news.reports.entry(host).or_default().extend(report);
             }
-            Event::Release(key, serial) => {
-                self.news.releases.push((key, serial));
+            Event::Release(release) => {
+                self.news.releases.push(release);
                 self.count_leases(-1);
             }
             Event::Verdict(verdict, written) => {
@@ -181,6 +188,7 @@ impl Rounds {
             releases,
             verdicts,
         };
+        let start = Instant::now();
         let answers = loop {
             match self.store.round(&round).await? {
                 RoundReply::Answers(run, answers) => {
@@ -193,6 +201,10 @@ impl Rounds {
                 }
             }
         };
+        // While this worker counted as dead, others may have erased its slots.
+        if self.number == 1 || start.elapsed() > self.options.lease_time / 2 {
+            self.news.reports.extend(self.holding.keys().map(|host| (host.clone(), Vec::new())));
+        }
         for written in written {
             let _ = written.send(());
         }
@@ -219,6 +231,7 @@ impl Rounds {
                 if ticket != ask.claim.ticket || ask.until <= now {
                     (ask.claim.ticket, ask.until) = (ticket, now + patience);
                 }
+                ask.claim.held = true;
                 let host = ask.claim.host.as_deref().unwrap_or_default();
                 let width = self.limits.borrow().of(host).concurrency;
                 let holds_all = width > 0 && self.holding.get(host).is_some_and(|slots| *slots >= width);
@@ -234,7 +247,14 @@ impl Rounds {
             self.permits -= 1;
             self.count_leases(1);
             self.exclusive |= claim.alone;
-            Lease { gate: self.gate.clone(), key: claim.key, serial: claim.serial, has_permit: true, settled: false }
+            Lease {
+                gate: self.gate.clone(),
+                key: claim.key,
+                serial: claim.serial,
+                has_permit: true,
+                settled: false,
+                kept_for: None,
+            }
         });
         let slot = match (answer, claim.host) {
             (Answer::Go { delay, .. }, Some(host)) => {

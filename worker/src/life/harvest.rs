@@ -22,8 +22,8 @@ use crate::output::{Entry, StoredFile};
 use crate::page::{self, Page, Parsed, Wants};
 use crate::plan::Reader;
 
-/// A page up to this size that needs only its title is read at once; handing it to a thread would cost more.
-const QUICK_BYTES: u64 = 128 * 1024;
+/// A page up to this size is read at once, since handing it to a thread would cost about as much.
+const QUICK_BYTES: u64 = 48 * 1024;
 
 /// Where a page is read.
 pub(crate) enum Spot<'a> {
@@ -89,9 +89,10 @@ pub(crate) async fn read<'a>(
 }
 
 impl Harvest<'_> {
-    pub fn record<'a>(&'a self, reader: &Reader, job: &'a Job, with_body: bool) -> Record<'a> {
+    pub fn record<'a>(&'a self, reader: &Reader, job: &'a Job, for_parser: bool) -> Record<'a> {
         let Self { response, parsed, file, .. } = self;
-        let with_body = with_body && (file.is_none() || !reader.saves.body && !self.body.is_empty());
+        let with_body =
+            if for_parser { file.is_none() || !self.body.is_empty() } else { reader.saves.body && file.is_none() };
         let header =
             |name: &reqwest::header::HeaderName| (name.to_string(), response.joined(name.as_str(), ", ").into());
         Record {
@@ -168,7 +169,7 @@ async fn gather(worker: &Worker, job: &Job, mut response: Response) -> Result<(E
     let size = if file.is_none() || reader.is_itemized() && is_json() { response.body.len() } else { 0 };
     let is_heavy = reader.is_itemized() || reader.rules.follows() || reader.saves.text || reader.saves.links;
     let room = worker.outputs.room(size, is_heavy).await;
-    let spot = if is_heavy || size > QUICK_BYTES { Spot::Aside(worker) } else { Spot::Here };
+    let spot = if reader.parser.is_some() || size > QUICK_BYTES { Spot::Aside(worker) } else { Spot::Here };
     let body = if size > QUICK_BYTES { spot.run(|| response.body.bytes()).await } else { response.body.start(size) };
     let body = body.map_err(FetchError::spool).map_err(stop)?;
 
@@ -181,7 +182,7 @@ async fn gather(worker: &Worker, job: &Job, mut response: Response) -> Result<(E
         return Err(Ok(Step::Failed(failure, may_pass.then_some(Duration::ZERO))));
     }
     let spot = if reader.saves.body && size > QUICK_BYTES { spot } else { Spot::Here };
-    let entry = spot.run(|| worker.outputs.shape.entry(&harvest.record(reader, job, reader.saves.body))).await;
+    let entry = spot.run(|| worker.outputs.shape.entry(&harvest.record(reader, job, false))).await;
     worker.outputs.shape.check(&entry).map_err(|failure| Ok(Step::Failed(failure, None)))?;
     worker.stats.items.fetch_add(harvest.parsed.items.len() as u64, Relaxed);
     Ok((entry.holding(room), harvest.found))

@@ -24,7 +24,9 @@ pub(crate) struct Job {
     pub target: Target,
     pub level: u8,
     /// Its waits happen in memory, because the broker blocks publishing.
-    pub stay: bool,
+    stay: bool,
+    /// The token of the copy that it leaves when it is deferred.
+    pub next_token: Token,
     /// This attempt has sent a request, and so counts.
     pub has_sent: bool,
     /// The time that this attempt's requests took.
@@ -44,7 +46,8 @@ impl Job {
             Stamp::new(worker.crawl.fingerprint(&task, &url), Run::default(), Token::of_message(message))
         });
         let level = worker.options.order.level(task.priority, stamp.depth);
-        Self { level, serial, is_foreign, redelivered, ..Self::alone(task, url, stamp) }
+        let next_token = if is_foreign { Token::random() } else { stamp.token };
+        Self { level, serial, is_foreign, redelivered, next_token, ..Self::alone(task, url, stamp) }
     }
 
     /// A task that belongs to no crawl.
@@ -52,6 +55,7 @@ impl Job {
         let (home, target) = (host_of(&url).into(), Target::new(url, stamp.hop.take()));
         let has_sent = target.hop.count > 0;
         Self {
+            next_token: stamp.token,
             task,
             stamp,
             target,
@@ -69,10 +73,18 @@ impl Job {
     /// How long the task must go back to the broker for, before it may be claimed.
     pub fn must_wait(&self, now: u64) -> Option<Duration> {
         // Two forced messages with the same text are two tasks, so each first gets a token of its own.
-        if self.is_foreign && self.task.force {
+        if self.is_foreign && self.task.force && !self.stay {
             return Some(Duration::ZERO);
         }
         (self.stamp.due > now + DUE_SLACK).then(|| Duration::from_millis(self.stamp.due - now + DUE_SLACK))
+    }
+
+    /// From now on the delivery itself must serve as the copy that could not be published.
+    pub fn stay_here(&mut self) {
+        self.stay = true;
+        if self.is_foreign && self.task.force {
+            self.stamp.token = self.next_token;
+        }
     }
 
     /// Equal messages from another client share a token, so of those only a redelivered one can be the same copy.
@@ -97,8 +109,7 @@ impl Job {
 
     /// The task as the broker should hold it from now on.
     pub fn to_message(&self) -> Vec<u8> {
-        let token = if self.is_foreign { Token::random() } else { self.stamp.token };
-        let stamp = Stamp { token, hop: self.target.progress(), ..self.stamp.clone() };
+        let stamp = Stamp { token: self.next_token, hop: self.target.progress(), ..self.stamp.clone() };
         Task { stamp: Some(stamp), ..self.task.clone() }.to_json()
     }
 
@@ -121,6 +132,7 @@ impl Job {
             crawl_delay: None,
             unknown_robots: None,
             behind: false,
+            held: false,
             stay: self.stay,
             alone: false,
             host,

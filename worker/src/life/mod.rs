@@ -119,7 +119,12 @@ async fn work(
 async fn conclude(worker: &Worker, job: &mut Job, step: Step<()>, lease: Option<Lease>) -> Result<Verdict> {
     let (outcome, verdict) = match step {
         Step::Reached(()) => (Outcome::Fetched, Verdict::Done),
-        Step::Wait(wait) => return Ok(Verdict::Defer(wait)),
+        Step::Wait(wait) => {
+            if let Some(lease) = lease.filter(|_| job.has_sent) {
+                lease.keep_for(job.next_token, wait);
+            }
+            return Ok(Verdict::Defer(wait));
+        }
         Step::HandBack => return Ok(Verdict::HandBack),
         Step::Duplicate => return Ok(Verdict::Done),
         // It may never have reached `failed_urls`.
@@ -138,6 +143,9 @@ async fn conclude(worker: &Worker, job: &mut Job, step: Step<()>, lease: Option<
                 debug!(url = shown, attempt = job.attempts(), "will retry: {}", printable(&failure.to_string()));
                 worker.crawl.store.note_failure(Some(job.stamp.id), None, &attempt).await?;
                 worker.stats.retries.fetch_add(1, Relaxed);
+                if let Some(lease) = lease {
+                    lease.keep_for(job.next_token, wait);
+                }
                 job.retry_at(worker.now() + wait.as_millis() as u64);
                 return Ok(Verdict::Defer(wait.max(Duration::from_secs(1))));
             }
@@ -186,7 +194,7 @@ async fn defer(worker: &Worker, job: &mut Job, wait: Duration) -> Result<Deferre
             () = worker.publisher.blocked() => {}
         }
     }
-    job.stay = true;
+    job.stay_here();
     tokio::time::sleep(wait.min(Duration::from_secs(1))).await;
     Ok(Deferred::WaitedHere)
 }

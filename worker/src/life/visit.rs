@@ -20,7 +20,7 @@ const LEASED_WAIT: Duration = Duration::from_secs(1);
 /// The wait of a task that this machine could not send.
 const LOCAL_WAIT: Duration = Duration::from_secs(4);
 /// A redirect of robots.txt cannot be put aside half-way, so it waits in memory this long for its next host.
-const ROBOTS_PATIENCE: Duration = Duration::from_secs(120);
+const ROBOTS_PATIENCE: Duration = Duration::from_secs(20 * 60);
 
 /// How a stage of a task's life ended.
 pub(super) enum Step<T> {
@@ -99,7 +99,6 @@ async fn claim(worker: &Worker, job: &Job, has_lease: bool, mut rules: Option<Ar
         let mut claim = job.claim((bar.is_none() && url.has_host()).then_some(url), has_lease);
         match &rules {
             Some(rules) => claim.crawl_delay = Some(rules.crawl_delay().unwrap_or_default()),
-            None if origin.is_none() => claim.crawl_delay = Some(Duration::ZERO),
             None => claim.unknown_robots = origin.clone(),
         }
         let reply = worker.gate.claim(claim).await?;
@@ -226,7 +225,7 @@ async fn send(
 
 /// Fetches the robots.txt of the job's target for the whole fleet. If that fails, so does the job's attempt.
 async fn fetch_robots(worker: &Worker, job: &mut Job, mut slot: Option<Slot>) -> Result<Step<Arc<RobotsRules>>> {
-    let (task, mut target) = robots::request(&job.target.url);
+    let (task, mut target) = robots::request(&job.target);
     loop {
         let (read, pause) = match send(worker, &task, &target, robots::CAP, &mut slot, true).await {
             Ok((mut response, pause)) => (robots::read(&task, &mut target, &mut response), pause),
@@ -256,7 +255,11 @@ async fn robots_slot(worker: &Worker, job: &mut Job, target: &Target) -> Result<
     loop {
         let reply = worker.gate.claim(Claim { line: TOP_LINE, ticket, ..job.claim(Some(&target.url), true) }).await?;
         match reply.answer {
-            Answer::Park { wait, .. } if start.elapsed() + wait > ROBOTS_PATIENCE => return Ok(Step::Wait(wait)),
+            Answer::Park { wait, .. } if start.elapsed() + wait > ROBOTS_PATIENCE => {
+                job.has_sent = true;
+                let detail = format!("it redirects to {}, which has no turn for it", host_of(&target.url));
+                return Ok(Step::Failed(robots::blame(Failure::new(Reason::Timeout, detail)), Some(wait)));
+            }
             Answer::Park { wait, ticket: issued } => {
                 ticket = Some(issued);
                 tokio::time::sleep(wait).await;

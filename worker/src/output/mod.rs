@@ -40,8 +40,13 @@ impl Place {
             return Ok(Self::Bucket(Bucket::open(text)?));
         }
         ensure!(
-            !text.contains("://") && !text.is_empty(),
+            !text.contains(":/") && !text.is_empty(),
             "{option} takes a folder or s3://BUCKET/PREFIX here; see --help"
+        );
+        let is_file_name = [".csv", ".json", ".jsonl", ".parquet"].iter().any(|ending| text.ends_with(ending));
+        ensure!(
+            !is_file_name || std::path::Path::new(text).is_dir(),
+            "{option} takes a folder; `leveret export --to {text}` then makes that file"
         );
         folder::check(text.as_ref())
             .with_context(|| format!("cannot write to {text}; give {option} another folder"))?;

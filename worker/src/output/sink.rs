@@ -18,6 +18,8 @@ use super::{Entry, Stalls};
 use crate::options::{Compression, WorkerOptions};
 
 const BATCH_BYTES: usize = 8 * 1024 * 1024;
+/// Under load, writes keep this distance.
+const PACE: Duration = Duration::from_millis(20);
 /// Each batch is an object, and S3 charges by the request.
 const BUCKET_LINGER: Duration = Duration::from_secs(1);
 
@@ -38,11 +40,19 @@ impl Writer {
         let (sender, mut inbox) = mpsc::unbounded_channel::<Pending>();
         tokio::spawn(async move {
             while let Some(first) = inbox.recv().await {
+                let start = Instant::now();
                 let (mut entries, waiting): (Vec<_>, Vec<_>) = sink.gather(first, &mut inbox).await.into_iter().unzip();
+                let size: usize = entries.iter().map(Entry::size).sum();
                 let values = entries.iter_mut().flat_map(|entry| entry.values.drain(..)).map(Bytes::from).collect();
                 let result = sink.write(values, &stalls).await;
                 for written in waiting {
                     let _ = written.send(result.clone());
+                }
+                // A sync costs the same for one record as for hundreds. A lone task, or a backlog of bytes, does not wait.
+                let is_light = entries.len() > 1 && size < BATCH_BYTES / 8;
+                drop(entries);
+                if is_light {
+                    tokio::time::sleep_until(start + PACE).await;
                 }
             }
         });

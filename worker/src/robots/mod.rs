@@ -82,13 +82,13 @@ impl Robots {
     }
 }
 
-/// The request for the robots.txt that binds `url`.
-pub(crate) fn request(url: &Url) -> (Task, Target) {
-    let mut url = url.clone();
+/// The request for the robots.txt that binds `page`. It carries no header that the page's request would not.
+pub(crate) fn request(page: &Target) -> (Task, Target) {
+    let mut url = page.url.clone();
     url.set_path("/robots.txt");
     url.set_query(None);
     url.set_fragment(None);
-    (Task::new(url.as_str()), Target::new(url, None))
+    (Task::new(url.as_str()), page.detour(url))
 }
 
 /// Reads an answer as RFC 9309 says. `None` means that it was a redirect, and `target` has moved on.

@@ -1,5 +1,5 @@
 -- A worker says how it is, and hears what the operator and the fleet want of it.
-if input.run > run and input.paused then call('HSET', META, 'paused', 1) end
+if input.paused then call('HSETNX', META, 'paused', 1) end
 adopt_run(input.run)
 register(input.report, input.lease_time)
 call('HSETNX', META, 'rules', input.rules)

@@ -7,7 +7,7 @@ if meta_number('quiet_since') == 0 or meta_number('quiet_activity') ~= activity 
 end
 local left = max(0, meta_number('quiet_since') + input.settle_time - floor(now))
 if left == 0 then
-  call('HDEL', META, 'lost', 'quiet_since')
+  call('HDEL', META, 'lost')
   call('UNLINK', run_prefix .. 'open', run_prefix .. 'backlog')
 end
 return cmsgpack.pack(left)

@@ -1,5 +1,7 @@
 -- The changes that operators make to single entries. Says of each whether it was changed.
 local changed = {}
+-- With nothing open, an entry that is still queued belongs to a task that was purged.
+local written_off = call('EXISTS', run_prefix .. 'open') == 0
 for i, entry in ipairs(input.entries) do
   local bucket, field = place(entry[1])
   local value = call('HGET', bucket, field)
@@ -8,18 +10,17 @@ for i, entry in ipairs(input.entries) do
     changed[i] = not value
     if changed[i] then call('HSET', bucket, field, 0) end
   else
-    changed[i] = value and (not number or input.edit == 'forget' and number >= 0)
+    changed[i] = value and (not number or input.edit == 'forget' and (number >= 0 or written_off))
     if changed[i] then call('HDEL', bucket, field) end
   end
   if input.edit == 'retry' then
     -- The operator believes that the host is back, so it is no longer given up on.
-    local key = prefix .. 'host:' .. entry[2]
-    local packed = call('GET', key)
+    local packed = call('HGET', GATES, entry[2])
     local host = packed and cmsgpack.unpack(packed)
     if host and host.fails then
       if host.dead then host.blocked = nil end
       host.dead, host.fails, host.since, host.backoff = nil, nil, nil, nil
-      call('SET', key, cmsgpack.pack(host), 'KEEPTTL')
+      call('HSET', GATES, entry[2], cmsgpack.pack(host))
     end
   end
 end

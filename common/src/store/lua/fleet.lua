@@ -1,6 +1,7 @@
 -- The workers and producers that are alive. Each entry expires unless its process renews it.
 local WORKERS, PRODUCERS = prefix .. 'workers', prefix .. 'producers'
 
+---@type fun(): table[]
 local function live_workers()
   local flat, workers = call('HGETALL', WORKERS), {}
   for i = 1, #flat, 2 do
@@ -10,14 +11,17 @@ local function live_workers()
   return workers
 end
 
+---@type fun(report: table, lease_time: number)
 local function register(report, lease_time)
   call('HSET', WORKERS, report.id, cmsgpack.pack({ expires = now + lease_time, report = report }))
 end
 
+---@type fun(field: string): number
 local function meta_number(field)
   return tonumber(call('HGET', META, field)) or 0
 end
 
+---@type fun(): integer
 local function total_open()
   local total = 0
   for _, open in pairs(numbers(run_prefix .. 'open')) do total = total + open end

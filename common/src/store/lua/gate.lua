@@ -1,6 +1,7 @@
 -- One host's gate, as plain functions of its state and the time. Times are milliseconds; rates are per millisecond.
 --
 -- The state, where anything unset is nil:
+--   expires                  when it may be forgotten
 --   last                     when the latest request was allowed to go
 --   slots                    requests in flight, by holder
 --   moved, latency           when a slot last came back; how long one is usually held
@@ -10,7 +11,10 @@
 --   lines, clock             for each priority, tickets called (head), issued (tail) and served; when heads last moved
 --   want, want_until         the highest line that some worker waits on in memory
 --   planned, parked_until    the lowest rate that long parks were planned for, and when the last one ends
---   delay                    the Crawl-delay that was last seen
+--   delay, delay_until       the longest Crawl-delay of the host's origins, and when a shorter one may replace it
+---@alias Line { head: number, tail: integer, served: number }
+---@alias Gate { slots: table<string, integer>, lines: table<integer, Line>?, dead: string?, [string]: number? }
+---@alias Ask { interval: number, width: integer, busy: integer, level: integer, ticket: integer?, [string]: boolean }
 
 -- A shorter wait happens in the worker's memory, and a longer one in the broker.
 local HORIZON = 2000
@@ -24,6 +28,7 @@ local UNLIMITED = 1000
 
 local SUCCESS, FAILURE, SLOW_DOWN = 1, 2, 3
 
+---@type fun(host: Gate, now: number, give_up: number, reason: string?): boolean
 local function note_failure(host, now, give_up, reason)
   -- A streak that nobody has tried to end for minutes says nothing about the host today.
   if not host.fails or not host.dead and now - max(host.failed, host.blocked or 0) > 120000 + (host.delay or 0) then
@@ -45,6 +50,7 @@ local function note_failure(host, now, give_up, reason)
 end
 
 -- Takes in how a request went. Returns true when the host has just been given up on.
+---@type fun(host: Gate, now: number, interval: number, give_up: number, kind: integer, held: number, retry_after: number, reason: string?): boolean
 local function note_report(host, now, interval, give_up, kind, held, retry_after, reason)
   host.moved = now
   if kind == SUCCESS then
@@ -63,7 +69,17 @@ local function note_report(host, now, interval, give_up, kind, held, retry_after
   return (kind == FAILURE or kind == SLOW_DOWN) and note_failure(host, now, give_up, reason)
 end
 
+-- `delay` is nil from a worker that ignores robots.txt.
+---@type fun(host: Gate, now: number, delay: number?)
+local function note_delay(host, now, delay)
+  if not delay or delay >= (host.delay or 0) or now > (host.delay_until or 0) then
+    host.delay = delay and delay > 0 and delay or nil
+    host.delay_until = host.delay and now + 600000 + 2 * delay
+  end
+end
+
 -- The rate that the user set, the rate that the host's latency allows, and the rate at this very moment.
+---@type fun(host: Gate, now: number, interval: number, width: integer, busy: integer): number, number, number
 local function rates(host, now, interval, width, busy)
   local set = interval > 0 and 1 / interval or UNLIMITED
   local by_latency = width > 0 and host.latency and width / max(host.latency, 0.001) or UNLIMITED
@@ -72,6 +88,7 @@ local function rates(host, now, interval, width, busy)
 end
 
 -- Heads move with the clock, highest line first, whether or not the tickets' holders come.
+---@type fun(host: Gate, now: number, rate: number)
 local function advance(host, now, rate)
   local places = max(0, now - max(host.clock or now, host.blocked or 0)) * rate
   for level = 11, 0, -1 do
@@ -85,6 +102,7 @@ local function advance(host, now, rate)
 end
 
 -- The places ahead of a ticket, in its own line and the higher ones. With no ticket, those ahead of a newcomer.
+---@type fun(host: Gate, level: integer, ticket: integer?): number
 local function places_ahead(host, level, ticket)
   local ahead = 0
   for other, line in pairs(host.lines) do
@@ -97,6 +115,7 @@ local function places_ahead(host, level, ticket)
   return ahead
 end
 
+---@type fun(host: Gate, now: number, level: integer): integer
 local function issue_ticket(host, now, level)
   if not host.lines then host.lines, host.clock = {}, now end
   local line = host.lines[level] or { head = 0, tail = 0, served = 0 }
@@ -105,15 +124,18 @@ local function issue_ticket(host, now, level)
 end
 
 -- A host that turns out quicker than its estimate must not leave the head behind.
+---@type fun(line: Line, ticket: integer?, near: number)
 local function note_served(line, ticket, near)
   line.served = max(line.served, min(ticket - 1, line.head - near)) + 1
   line.head = min(line.tail, max(line.head, line.served))
 end
 
 -- Asks for a slot. `ask` has interval, width (0 for any number at once), busy, level, ticket, and the flags
--- behind (the worker holds earlier tasks for this host), shut (robots.txt is being fetched) and stay (never park).
+-- held (it has been waiting in memory), behind (the worker holds earlier tasks for this host), shut (robots.txt is
+-- being fetched) and stay (never park).
 -- Returns 'go' and a delay; or 'hold', when to ask again, the ticket and how long that is good for; or 'park', for
 -- how long, and the ticket. Before a 'go' counts, the caller must `take` it.
+---@type fun(host: Gate, now: number, ask: Ask): string, number, integer?, number?
 local function decide(host, now, ask)
   local level, ticket = ask.level, ask.ticket
   local width = (ask.shut or host.backoff or host.dead) and 1 or ask.width
@@ -135,6 +157,11 @@ local function decide(host, now, ask)
     return 'go', max(0, next_turn - now)
   end
 
+  -- After a pause every ticket has been called. Their holders must line up again, not all wait in memory.
+  if ticket and not ask.held and line.head - ticket > near then
+    ticket, ahead = nil, places_ahead(host, level, nil)
+  end
+
   -- Until a new host's first answer there is no rate to plan with.
   local is_new = not host.latency and not host.backoff and now - (host.moved or now) < HORIZON
   if not ticket and not (is_new and ask.busy > 0 and next_turn <= now + HORIZON) then
@@ -153,6 +180,8 @@ local function decide(host, now, ask)
   local pace = min(set, 4 * by_latency)
   local wait = max(ahead / pace, min(ahead / current / 4, LOOK_AGAIN)) + max(0, (host.blocked or 0) - now)
   wait = max(max(wait, next_turn - now) - HORIZON / 2, 1000)
+  -- A probe is about to decide on all of this host's tasks.
+  if host.dead then return 'park', min(wait, HORIZON), ticket end
   if ahead / pace >= LONG_PARK then
     host.planned = min((host.parked_until or 0) > now and host.planned or pace, pace)
   end
@@ -160,6 +189,7 @@ local function decide(host, now, ask)
   return 'park', wait, ticket
 end
 
+---@type fun(host: Gate, now: number, delay: number, level: integer, busy: integer)
 local function take(host, now, delay, level, busy)
   host.last = now + delay
   if busy == 0 then host.moved = host.last end
@@ -167,8 +197,9 @@ local function take(host, now, delay, level, busy)
 end
 
 -- Whether the host can now go faster than its parked tasks expect, so that they should be called back.
+---@type fun(host: Gate, now: number, interval: number, width: integer): boolean
 local function outgrew_plan(host, now, interval, width)
-  if not host.planned then return false end
+  if not host.planned or host.backoff or host.dead then return false end
   local set, by_latency = rates(host, now, interval, width, 0)
   if host.parked_until < now + LONG_PARK then
     host.planned = nil

@@ -1,7 +1,7 @@
 -- What the ledger and the gate know of each of these hosts.
 local hosts = {}
 for i, name in ipairs(input) do
-  local packed = call('GET', prefix .. 'host:' .. name)
+  local packed = call('HGET', GATES, name)
   local host = packed and cmsgpack.unpack(packed) or {}
   hosts[i] = {
     host = name, backlog = tonumber(call('HGET', run_prefix .. 'backlog', name)) or 0,

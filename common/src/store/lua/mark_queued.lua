@@ -1,11 +1,12 @@
 -- Marks tasks queued, once the broker has confirmed them.
 adopt_run(input.run)
+local revisit = input.revisit or fleet_revisits()
 for _, entry in ipairs(input.entries) do
   local key, host, depth, level, twin = unpack(entry, 1, 5)
   local bucket, field = place(key)
   if call('HSETNX', bucket, field, queued(depth, level, 0)) == 1 then
     count_open(host, level, 1)
-  elseif input.revisit then
+  elseif revisit then
     enter(bucket, field, call('HGET', bucket, field), host, depth, level, true)
   end
   shadow(twin)

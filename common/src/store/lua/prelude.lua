@@ -1,7 +1,7 @@
 -- Starts every script. A script takes the crawl's key prefix and one MessagePack value, and answers with another.
 local call, floor, min, max = redis.call, math.floor, math.min, math.max
 local prefix, input = ARGV[1], cmsgpack.unpack(ARGV[2])
-local META = prefix .. 'meta'
+local META, GATES = prefix .. 'meta', prefix .. 'gates'
 local clock = call('TIME')
 local now = clock[1] * 1000 + clock[2] / 1000
 
@@ -12,12 +12,14 @@ end
 local run = tonumber(stored[2]) or 0
 local run_prefix = prefix .. 'run:' .. run .. ':'
 
+---@type fun(name: integer)
 local function set_run(name)
   call('HSET', META, 'format', FORMAT, 'run', name)
   run, run_prefix = name, prefix .. 'run:' .. name .. ':'
 end
 
 -- Tasks and processes carry the run's name. If one knows a later run than Redis does, Redis has lost data.
+---@type fun(known: integer)
 local function adopt_run(known)
   if known > run then
     set_run(known)
@@ -29,8 +31,23 @@ local function start_run()
   set_run(max(floor(now / 1000), run + 1))
 end
 
+---@type fun(key: string): table<string, number>
 local function numbers(key)
   local flat, map = call('HGETALL', key), {}
   for i = 1, #flat, 2 do map[flat[i]] = tonumber(flat[i + 1]) end
   return map
+end
+
+-- One command for many fields or keys, which costs a fraction of one for each. `key` is nil for a command on keys.
+---@type fun(command: string, key: string?, arguments: string[]): table
+local function call_many(command, key, arguments)
+  local answers = {}
+  for first = 1, #arguments, 2000 do
+    local last = min(first + 1999, #arguments)
+    local answer = key and call(command, key, unpack(arguments, first, last)) or call(command, unpack(arguments, first, last))
+    if command == 'HMGET' then
+      for i = 1, #answer do answers[first + i - 1] = answer[i] end
+    end
+  end
+  return answers
 end

@@ -4,10 +4,10 @@ local holder, number, lease_time, known_run, grants, give_up, revisit, hosts, re
 
 local LATER, GO, GO_ROBOTS, HOLD, PARK, DUPLICATE, FAILED, LEASED, SUSPECT, CRASHED, GIVEN_UP, ROBOTS_KNOWN =
   0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11
-local HAS_LEASE, BEHIND, STAY, ALONE = 1, 2, 4, 8
+local HAS_LEASE, BEHIND, STAY, ALONE, HELD = 1, 2, 4, 8, 16
 -- After two deaths a task runs alone in its worker, and three more convict it.
 local SUSPECT_AFTER, CRASHED_AFTER = 2, 5
-local DAY = 86400000
+local DAY = '86400000'
 local LEASE = prefix .. 'lease:'
 
 local last_number = tonumber(call('GET', prefix .. 'round:' .. holder)) or 0
@@ -26,6 +26,7 @@ adopt_run(known_run)
 if run == 0 and #claims > 0 then start_run() end
 
 local living = { [holder] = true }
+---@type fun(name: string): boolean
 local function is_alive(name)
   if living[name] == nil then living[name] = call('EXISTS', prefix .. 'holder:' .. name) == 1 end
   return living[name]
@@ -35,12 +36,12 @@ local function recall()
   call('HINCRBY', META, 'recall', 1)
 end
 
-local gates = {}
-for i, entry in ipairs(hosts) do
-  local name, interval, width, holding, reports = unpack(entry)
-  local key = prefix .. 'host:' .. name
-  local packed = call('GET', key)
-  local host = packed and cmsgpack.unpack(packed) or { slots = {} }
+local gates, names, newcomers = {}, {}, 0
+for i, entry in ipairs(hosts) do names[i] = entry[1] end
+for i, packed in ipairs(call_many('HMGET', GATES, names)) do
+  local _, interval, width, holding, reports = unpack(hosts[i])
+  local host = packed and cmsgpack.unpack(packed)
+  if not host or host.expires < now then host, newcomers = { slots = {} }, newcomers + 1 end
   if host.dead and host.dead_in ~= run then host = { slots = host.slots, last = host.last } end
   for _, report in ipairs(reports) do
     if note_report(host, now, interval, give_up, unpack(report)) then
@@ -50,14 +51,26 @@ for i, entry in ipairs(hosts) do
   end
   if outgrew_plan(host, now, max(interval, host.delay or 0), width) then recall() end
   host.slots[holder] = holding > 0 and holding or nil
-  gates[i] = { name = name, key = key, host = host, interval = interval, width = width }
+  gates[i] = { host = host, interval = interval, width = width }
 end
 
-for _, release in ipairs(releases) do
-  if call('GET', LEASE .. release[1]) == holder .. ':' .. release[2] then call('DEL', LEASE .. release[1]) end
+-- A task that is put aside between two requests is kept for its own copy, so that no other one starts afresh.
+---@type fun(key: string, serial: string, kept: [string, integer]?)
+local function release(key, serial, kept)
+  if call('GET', LEASE .. key) ~= holder .. ':' .. serial then return end
+  if kept then call('SET', LEASE .. key, 'kept:' .. kept[1], 'PX', kept[2]) else call('DEL', LEASE .. key) end
 end
 
-for _, verdict in ipairs(verdicts) do
+for _, entry in ipairs(releases) do release(unpack(entry, 1, 3)) end
+if number == last_number then
+  -- The worker never heard of the leases that this round granted the first time.
+  for _, entry in ipairs(claims) do
+    if bit.band(entry[7], HAS_LEASE) == 0 then release(entry[1], entry[2]) end
+  end
+end
+
+local ended = {}
+for i, verdict in ipairs(verdicts) do
   local key, home, claimed_in, outcome, depth, token = unpack(verdict)
   local bucket, field = place(key)
   local value = claimed_in == run and call('HGET', bucket, field)
@@ -67,14 +80,16 @@ for _, verdict in ipairs(verdicts) do
     if state then nearest, level = unqueued(state) end
     -- A copy nearer the seed has been queued meanwhile, and has the last word.
     if not (revisit and nearest < depth and outcome ~= 'failed') then
-      call('HSET', bucket, field, outcome == 'failed' and 'f' .. token or depth)
+      call('HSET', bucket, field, outcome == 'failed' and 'f' .. token or depth == 0 and '0' or depth)
       if level then count_open(home, level, -1) end
       count(outcome)
     end
   end
-  call('DEL', LEASE .. key)
+  ended[i] = LEASE .. key
 end
+call_many('DEL', nil, ended)
 
+---@type fun(host: Gate): integer
 local function slots_taken(host)
   local busy = 0
   for name, slots in pairs(host.slots) do
@@ -84,6 +99,7 @@ local function slots_taken(host)
 end
 
 -- Whoever fetches a robots.txt for the fleet holds its lock for as long as they hold their task's lease.
+---@type fun(origin: string?, key: string): boolean
 local function robots_locked(origin, key)
   local lock = call('GET', prefix .. 'robots-lock:' .. origin)
   local owner = lock and lock:sub(20)
@@ -91,6 +107,7 @@ local function robots_locked(origin, key)
     and is_alive(owner:match('^(.*):'))
 end
 
+---@type fun(key: string, serial: string, token: string, home: string, depth: integer, level: integer, flags: integer, twin: string?, gate: integer, line: integer, ticket: integer?, delay: number?, origin: string?): table
 local function claim(key, serial, token, home, depth, level, flags, twin, gate, line, ticket, delay, origin)
   local has_lease = bit.band(flags, HAS_LEASE) > 0
   if not has_lease and grants <= 0 then return { LATER } end
@@ -111,12 +128,12 @@ local function claim(key, serial, token, home, depth, level, flags, twin, gate, 
     answer = { GIVEN_UP, 0, 0, 0, host.dead }
   elseif host then
     if origin and call('EXISTS', prefix .. 'robots:' .. origin) == 1 then return { ROBOTS_KNOWN } end
-    if delay then host.delay = delay > 0 and delay or nil end
+    if delay or not origin and not has_lease then note_delay(host, now, delay) end
     busy = slots_taken(host)
     local verdict, time, issued, patience = decide(host, now, {
       interval = max(gate.interval, host.delay or 0), width = gate.width, busy = busy, level = line, ticket = ticket,
       behind = bit.band(flags, BEHIND) > 0 or (gate.refused or -1) >= line, stay = bit.band(flags, STAY) > 0,
-      shut = origin and robots_locked(origin, key),
+      held = bit.band(flags, HELD) > 0, shut = origin and robots_locked(origin, key),
     })
     if verdict == 'hold' then
       gate.refused = max(gate.refused or -1, line)
@@ -132,12 +149,13 @@ local function claim(key, serial, token, home, depth, level, flags, twin, gate, 
   if not has_lease then
     local first_depth, first_level, deaths = unqueued(state)
     local other = call('SET', LEASE .. key, owner, 'NX', 'GET', 'PX', DAY)
-    if other and other ~= owner then
-      if is_alive(other:match('^(.*):')) then return { LEASED } end
+    if other and other ~= 'kept:' .. token then
+      local name = other:match('^(.*):')
+      if name == 'kept' or is_alive(name) then return { LEASED } end
       deaths = min(deaths + 1, 7)
       call('HSET', bucket, field, queued(first_depth, first_level, deaths))
-      call('SET', LEASE .. key, owner, 'PX', DAY)
     end
+    if other then call('SET', LEASE .. key, owner, 'PX', DAY) end
     if deaths >= SUSPECT_AFTER and deaths < CRASHED_AFTER and bit.band(flags, ALONE) == 0 then
       call('DEL', LEASE .. key)
       return { SUSPECT }
@@ -156,14 +174,27 @@ end
 local answers = {}
 for i, entry in ipairs(claims) do answers[i] = claim(unpack(entry, 1, 13)) end
 
-for _, gate in ipairs(gates) do
+local states, throttled = {}, {}
+for i, gate in ipairs(gates) do
   local host = gate.host
-  local needed = max(host.parked_until or 0, host.blocked or 0, now + max(gate.interval, host.delay or 0)) - now
-  call('SET', gate.key, cmsgpack.pack(host), 'PX', floor(needed) + 600000)
+  host.expires = max(host.parked_until or 0, host.blocked or 0, now + max(gate.interval, host.delay or 0)) + 600000
+  states[2 * i - 1], states[2 * i] = names[i], cmsgpack.pack(host)
   if gate.parked then
-    call('ZADD', prefix .. 'throttled', floor(host.parked_until), gate.name)
-    call('ZREMRANGEBYSCORE', prefix .. 'throttled', 0, floor(now))
+    local n = #throttled
+    throttled[n + 1], throttled[n + 2] = floor(host.parked_until or now), names[i]
   end
+end
+call_many('HSET', GATES, states)
+if #throttled > 0 then
+  call_many('ZADD', prefix .. 'throttled', throttled)
+  call('ZREMRANGEBYSCORE', prefix .. 'throttled', 0, floor(now))
+end
+
+-- Fields of a hash do not expire by themselves. Two are checked for each that is added, and some when idle.
+local checks = #hosts == 0 and 20 or 2 * newcomers
+local sample = checks > 0 and call('HRANDFIELD', GATES, checks, 'WITHVALUES') or {}
+for i = 1, #sample, 2 do
+  if cmsgpack.unpack(sample[i + 1]).expires < now then call('HDEL', GATES, sample[i]) end
 end
 if #claims + #verdicts > 0 then save_counts() end
 return cmsgpack.pack({ false, run, answers })

@@ -1,8 +1,9 @@
 -- Says of each task whether the ledger has yet to hear of it: 0 if so, 1 if it is queued, 2 if it has ended.
 adopt_run(input.run)
+local revisit = input.revisit or fleet_revisits()
 local answers = {}
 for i, entry in ipairs(input.entries) do
   local value = call('HGET', place(entry[1]))
-  answers[i] = is_news(value, entry[2], input.revisit) and 0 or (tonumber(value) or 0) < 0 and 1 or 2
+  answers[i] = is_news(value, entry[2], revisit) and 0 or (tonumber(value) or 0) < 0 and 1 or 2
 end
 return cmsgpack.pack(answers)

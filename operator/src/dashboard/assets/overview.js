@@ -71,7 +71,7 @@ export function showOverview(status, points) {
   ));
   byId("throttled").replaceChildren(table(
     [["Host", "wrap"], ["To go", "number"], ["Time left", "number"], ["Limited by", "wrap"]],
-    status.hosts.filter((host) => host.throttled).slice(0, 8)
+    status.hosts.filter((host) => host.throttled).sort((a, b) => (b.time_left_s ?? 0) - (a.time_left_s ?? 0)).slice(0, 8)
       .map((host) => [host.host, figure(host.backlog), host.time_left_s === null ? "–" : span(host.time_left_s), host.limited_by]),
     "No host is holding tasks up.",
   ));
