@@ -76,7 +76,7 @@ def measure(stage: Stage, name: str, workload: str, seconds: float) -> Figures:
         if first and workload != "links" and time.monotonic() - first > seconds:
             break
     spent = {service: cpu_seconds(process) - before[service] for service, process in stage.services.items()}
-    spent["worker"] = sum(map(cpu_seconds, workers))
+    spent["worker"], counted = sum(map(cpu_seconds, workers)), results.poll()
     for worker in workers:
         worker.terminate() if name == "Leveret" else worker.kill()
     psutil.wait_procs(workers)
@@ -86,7 +86,7 @@ def measure(stage: Stage, name: str, workload: str, seconds: float) -> Figures:
             for queue in ["url_tasks", *(f"url_tasks.wait.{1 << power}s" for power in range(16))]:
                 connection.channel().queue_purge(queue)
     times = results.checked_times(workload, urls)
-    costs = {f"{part} µs": cpu / len(times) * 1e6 for part, cpu in spent.items()}
+    costs = {f"{part} µs": cpu / counted * 1e6 for part, cpu in spent.items()}
     return {"URLs/s": (len(times) - 1) / (times[-1] - times[0]), "MB": memory} | costs
 
 

@@ -43,8 +43,11 @@ def leveret(stage: Stage, workload: str, urls: list[str]) -> list[psutil.Popen]:
     (stage.folder / "seeds.txt").write_text("\n".join(urls))
     (stage.folder / "leveret.toml").write_text(RULES if workload == "rules" else "")
     stage.leveret("enqueue", "seeds.txt")
-    more = {"slow": ["--concurrency", "500"], "links": ["--follow"]}.get(workload, [])
-    return [stage.start([LEVERET, "worker", *OPTIONS, "--threads", "1", *more]) for _ in range(2)]
+    if workload == "links":
+        # One host's eight slots would stay with one of two workers, so this is one worker on both cores.
+        return [stage.start([LEVERET, "worker", *OPTIONS, "--follow"])]
+    more = ["--concurrency", {"slow": "500", "rules": "32"}.get(workload, "128"), "--threads", "1"]
+    return [stage.start([LEVERET, "worker", *OPTIONS, *more]) for _ in range(2)]
 
 
 def scrapy_redis(stage: Stage, workload: str, urls: list[str]) -> list[psutil.Popen]:

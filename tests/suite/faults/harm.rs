@@ -14,7 +14,7 @@ pub const WORKERS: usize = 3;
 pub const PREFETCH: usize = 32;
 pub const HOSTS: usize = 8;
 /// Pages come at about 80 a second, and a fault takes less time than this many.
-const PAGES_A_FAULT: usize = 500;
+const PAGES_A_FAULT: usize = 400;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
@@ -121,7 +121,9 @@ impl Crawl {
             "worker {MORTAL} --host-rate {host_rate} --concurrency 16 --prefetch {PREFETCH} --save none --rotate-size 8KB \
              --until-done --settle-time 15s --amqp-url {amqp}?heartbeat=3 --redis-url {redis}"
         ));
-        self.workers.push(Process::spawn(command.env("LEVERET_CRASH_AT", &self.crash_at)));
+        let mut worker = Process::spawn(command.env("LEVERET_CRASH_AT", &self.crash_at));
+        worker.await_log("worker started");
+        self.workers.push(worker);
     }
 
     /// Waits until the crawl is under way again, so that each fault meets tasks in flight.

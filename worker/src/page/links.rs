@@ -1,17 +1,9 @@
 //! Reads a page's links, and what it tells robots about them, without a DOM.
 
-use std::borrow::Cow;
-use std::sync::LazyLock;
-
-use lol_html::html_content::Element;
-use lol_html::{ElementContentHandlers, HandlerResult, HtmlRewriter, MemorySettings, Selector, Settings};
+use super::tags::{Tag, Tags};
 
 /// The name that a page or a header uses to address this crawler alone.
 const ROBOT: &str = "leveret";
-/// The scanner keeps a little for each open element.
-const MAX_SCAN_MEMORY: usize = 64 * 1024 * 1024;
-
-static WANTED: LazyLock<Selector> = LazyLock::new(|| "a, area, base, meta".parse().expect("a valid selector"));
 
 pub(super) struct Anchor {
     pub href: String,
@@ -29,33 +21,23 @@ pub(super) struct Anchors {
 impl Anchors {
     pub fn scan(html: &str) -> Self {
         let mut anchors = Self::default();
-        let handlers = ElementContentHandlers::default().element(|element: &mut Element| -> HandlerResult {
-            anchors.note(element);
-            Ok(())
-        });
-        let settings = Settings::new()
-            .with_strict(false)
-            .with_memory_settings(MemorySettings::new().with_max_allowed_memory_usage(MAX_SCAN_MEMORY))
-            .append_element_content_handler((Cow::Borrowed(&*WANTED), handlers));
-        // Only the memory limit can fail the scan, and the links before that point are still good.
-        let _ = HtmlRewriter::new(settings, |_: &[u8]| {}).write(html.as_bytes());
+        Tags::new(html.as_bytes()).filter(|tag| !tag.closing).for_each(|tag| anchors.note(tag));
         anchors
     }
 
-    fn note(&mut self, element: &Element) {
-        let attribute = |name| element.get_attribute(name);
+    fn note(&mut self, tag: Tag) {
+        // Attributes end at ASCII characters, so each is whole text.
+        let attribute = |name| tag.attribute(name).and_then(|value| str::from_utf8(value).ok());
         let href = || attribute("href").map(|href| htmlize::unescape_attribute(href).into_owned());
-        match element.tag_name().as_str() {
-            "base" => self.base = self.base.take().or_else(href),
-            "meta" => {
-                let is_for_us = |name: String| ["robots", ROBOT].iter().any(|us| name.trim().eq_ignore_ascii_case(us));
-                self.nofollow |= attribute("name").is_some_and(is_for_us)
-                    && attribute("content").is_some_and(|content| forbids_following(&content));
-            }
-            _ => {
-                let nofollow = attribute("rel").is_some_and(|rel| is_nofollow(&rel));
-                self.list.extend(href().map(|href| Anchor { href, nofollow }));
-            }
+        if tag.is_any(&["a", "area"]) {
+            let nofollow = attribute("rel").is_some_and(is_nofollow);
+            self.list.extend(href().map(|href| Anchor { href, nofollow }));
+        } else if tag.is("base") {
+            self.base = self.base.take().or_else(href);
+        } else if tag.is("meta") {
+            let is_for_us = |name: &str| ["robots", ROBOT].iter().any(|us| name.trim().eq_ignore_ascii_case(us));
+            self.nofollow |=
+                attribute("name").is_some_and(is_for_us) && attribute("content").is_some_and(forbids_following);
         }
     }
 }
@@ -81,4 +63,37 @@ pub(super) fn forbids_following(directives: &str) -> bool {
             for_us && words.split([' ', ';']).any(|word| word == "nofollow" || word == "none")
         })
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use lol_html::{HtmlRewriter, Settings, element};
+
+    use super::*;
+
+    /// What a tokenizer that follows the HTML standard finds, in several times as long.
+    fn by_the_standard(html: &str) -> Vec<String> {
+        let mut found = Vec::new();
+        let handler = element!("a[href], area[href]", |link| {
+            found.extend(link.get_attribute("href").map(|href| htmlize::unescape_attribute(href).into_owned()));
+            Ok(())
+        });
+        let settings = Settings::new().with_strict(false).append_element_content_handler(handler);
+        HtmlRewriter::new(settings, |_: &[u8]| {}).write(html.as_bytes()).unwrap();
+        found
+    }
+
+    #[test]
+    fn the_scan_finds_the_links_that_a_standard_tokenizer_does() {
+        let awkward = "<A HREF=one title='>'><!-- <a href=no> --><script>'<a href=no>'</script><a\nhref = \"t&amp;o\" href=no/>\
+                       <textarea><a href=no></textarea><area/href=é><a href></a href=no><!--><a href=after>< a href=no><a href='cut";
+        let mut pages = vec![awkward.to_owned()];
+        let real = ["pages/wikipedia.html", "pages/wikipedia-4.html"].into_iter().filter_map(crate::shared_data::read);
+        pages.extend(real.map(|page| String::from_utf8(page).unwrap()));
+        for page in pages {
+            let found: Vec<String> = Anchors::scan(&page).list.into_iter().map(|anchor| anchor.href).collect();
+            assert!(found.len() >= 5);
+            assert_eq!(found, by_the_standard(&page));
+        }
+    }
 }
