@@ -24,7 +24,7 @@ WORKLOADS = {
     "links": "following 50 links a page",
     "rules": "rules on 200 KB pages",
 }
-URLS = {"fast": 40_000, "slow": 40_000, "links": LINKED_PAGES, "rules": 6000}
+URLS = {"fast": 40_000, "slow": 40_000, "links": LINKED_PAGES, "rules": 3000}
 Figures = dict[str, float]
 
 
@@ -63,6 +63,9 @@ def measure(stage: Stage, name: str, workload: str, seconds: float) -> Figures:
     shutil.rmtree(results.folder, ignore_errors=True)
     results.folder.mkdir()
     urls = [stage.url(workload, number, 1 if workload == "links" else 200) for number in range(URLS[workload])]
+    if name != "Leveret" and workload in ("fast", "slow"):
+        # A peer is stopped before it gets this far, and filling its queue is slow.
+        urls = urls[: int(seconds * 4000)]
     workers = CONTENDERS[name].start(stage, workload, urls[:1] if workload == "links" else urls)
     before = {service: cpu_seconds(process) for service, process in stage.services.items()}
     first, memory, last_news = None, 0.0, time.monotonic()
@@ -73,7 +76,7 @@ def measure(stage: Stage, name: str, workload: str, seconds: float) -> Figures:
             last_news = time.monotonic()
             first = first or last_news
         assert time.monotonic() - last_news < 30, (stage.folder / "log").read_text()[-2000:]
-        if first and workload != "links" and time.monotonic() - first > seconds:
+        if first and (workload == "rules" or name != "Leveret" and workload != "links") and time.monotonic() - first > seconds:
             break
     spent = {service: cpu_seconds(process) - before[service] for service, process in stage.services.items()}
     spent["worker"], counted = sum(map(cpu_seconds, workers)), results.poll()
@@ -92,7 +95,7 @@ def measure(stage: Stage, name: str, workload: str, seconds: float) -> Figures:
 
 def measure_enqueue(stage: Stage, name: str) -> Figures:
     """Persistent messages, each counted once it is confirmed. Leveret's time includes its start and its dedupe."""
-    urls = [stage.url("fast", number) for number in range(150_000 if name == "Leveret" else 1500)]
+    urls = [stage.url("fast", number) for number in range(100_000 if name == "Leveret" else 1500)]
     if name == "Leveret":
         (stage.folder / "seeds.txt").write_text("\n".join(urls))
         stage.leveret("reset", "--yes")
@@ -126,7 +129,7 @@ def main() -> None:
     parser.add_argument("--workload", action="append", choices=[*WORKLOADS, "enqueue"], help="default: all")
     parser.add_argument("--contender", action="append", choices=list(CONTENDERS), help="default: all")
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=5, help="stop a contender this long after its first result")
+    parser.add_argument("--seconds", type=float, default=3, help="stop a slow contender this long after its first result")
     parser.add_argument("--chart", type=Path, help="write the medians to this SVG file")
     options = parser.parse_args()
     warnings.simplefilter("ignore", DeprecationWarning)

@@ -17,7 +17,8 @@ def enqueue(stage: Stage, kind: str, count: int, hosts: int = 200) -> tuple[floa
     stage.leveret("reset", "--yes")
     shutil.rmtree(stage.folder / "results", ignore_errors=True)
     with open(stage.folder / "seeds.txt", "w") as seeds:
-        seeds.writelines(stage.url(kind, number, hosts) + "\n" for number in range(count))
+        starts = [stage.url(kind, host, hosts).rsplit("/", 1)[0] for host in range(hosts)]
+        seeds.writelines(f"{starts[number % hosts]}/{number}\n" for number in range(count))
     stage.leveret("enqueue", "--mark-done", "data:,declare")
     start, memory, producer = time.monotonic(), 0.0, stage.start([LEVERET, "enqueue", "seeds.txt"])
     while producer.poll() is None:

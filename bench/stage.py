@@ -20,7 +20,7 @@ LEVERET = str(BENCH.parent / "target/release/leveret")
 #: Every guarantee stays on: robots.txt, the gate, the lease, the ledger, and the sync before the ack.
 OPTIONS = ["--allow-private", "--save", "none", "--host-rate", "0", "--host-concurrency", "8"]
 TITLE = "A page of the benchmark"
-LINKED_PAGES = 8000
+LINKED_PAGES = 5000
 ROWS = 20
 
 NGINX = """

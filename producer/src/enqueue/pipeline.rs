@@ -22,7 +22,7 @@ use tracing::{error, info, warn};
 use super::source::{self, Item, Read, Seed};
 use super::{Enqueue, EnqueueOptions, Enqueued};
 
-const BATCH: usize = 2000;
+const BATCH: usize = 1000;
 /// After a signal, the batches that were sent get this long to be confirmed.
 const GRACE: Duration = Duration::from_secs(5);
 

@@ -22,7 +22,7 @@ use crate::seeds::{self, Entry, ReadOptions};
 use crate::sitemap::{self, SitemapOptions};
 
 /// The seeds that may be read and not yet confirmed. A large one counts once more for each KiB.
-const AHEAD: usize = 6000;
+const AHEAD: usize = 2500;
 
 pub(super) enum Source {
     Stdin,

@@ -17,9 +17,10 @@ pub struct Findings {
 
 /// The URLs that should have been fetched, and those that should be dead letters.
 fn expected(crawl: &Crawl) -> (BTreeSet<String>, BTreeSet<String>) {
+    let end = crawl.extent.lock().unwrap().end;
     let (mut reached, mut next) = (BTreeSet::from([0]), vec![0]);
     while let Some(page) = next.pop() {
-        next.extend(links(page, crawl.pages).filter(|link| !is_gone(page) && reached.insert(*link)));
+        next.extend(links(page, end).filter(|link| !is_gone(page) && reached.insert(*link)));
     }
     let urls = |gone| {
         reached

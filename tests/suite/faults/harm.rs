@@ -1,5 +1,6 @@
 //! A crawl of three workers, and the faults that it can be made to suffer.
 
+use std::sync::{Arc, Mutex};
 use std::thread::sleep;
 use std::time::Instant;
 
@@ -13,8 +14,8 @@ use crate::support::*;
 pub const WORKERS: usize = 3;
 pub const PREFETCH: usize = 32;
 pub const HOSTS: usize = 8;
-/// Pages come at about 80 a second, and a fault takes less time than this many.
-const PAGES_A_FAULT: usize = 400;
+/// About this many pages are waiting at any time.
+const WIDTH: usize = 300;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
@@ -49,9 +50,17 @@ pub const FAULTS: [Fault; 12] = [
     BreakOutput,
 ];
 
-/// The pages that a page links to: its two children in a tree, and an earlier page.
-pub fn links(page: usize, pages: usize) -> impl Iterator<Item = usize> {
-    [2 * page + 1, 2 * page + 2, page * 7 / 8].into_iter().filter(move |link| *link < pages)
+/// The pages below `end` that a page links to: two further on, and an earlier one. The first page opens the front.
+pub fn links(page: usize, end: usize) -> impl Iterator<Item = usize> {
+    let front = 1..if page == 0 { WIDTH } else { 1 };
+    front.chain([page + WIDTH, page + WIDTH + 1, page * 7 / 8]).filter(move |link| *link < end)
+}
+
+/// The site has no end until the faults are over, so that each of them meets a crawl that is under way.
+#[derive(Default)]
+pub struct Extent {
+    pub end: usize,
+    is_final: bool,
 }
 
 pub fn is_gone(page: usize) -> bool {
@@ -67,7 +76,7 @@ pub struct Crawl {
     workers: Vec<Process>,
     relays: [Relay; 2],
     pub site: Site,
-    pub pages: usize,
+    pub extent: Arc<Mutex<Extent>>,
     /// The URLs that an `enqueue` has counted, besides the root.
     pub seeds: Vec<String>,
     /// Each fault, with its start and its end.
@@ -80,15 +89,22 @@ pub struct Crawl {
 }
 
 impl Crawl {
-    pub fn start(faults: usize, seed: u64, crash_at: &str) -> Self {
-        let (rig, pages) = (Rig::own(), faults * PAGES_A_FAULT);
+    pub fn start(seed: u64, crash_at: &str) -> Self {
+        let (rig, extent) = (Rig::own(), Arc::<Mutex<Extent>>::default());
+        let growing = extent.clone();
+        let end = move |page| {
+            let mut extent = growing.lock().unwrap();
+            if !extent.is_final {
+                extent.end = extent.end.max(page + WIDTH + 2);
+            }
+            extent.end
+        };
         let site = Site::new(HOSTS, move |hit| match hit.number() {
             _ if !hit.path.starts_with("/page/") => Reply::page(),
             page if is_gone(page) => Reply::status(404),
             page if is_flaky(page) && hit.nth == 1 => Reply::status(500),
-            page => {
-                Reply::links(links(page, pages).map(|link| hit.url(link % HOSTS, format!("/page/{link}")))).after(0.1)
-            }
+            page => Reply::links(links(page, end(page)).map(|link| hit.url(link % HOSTS, format!("/page/{link}"))))
+                .after(0.1),
         });
         rig.write(
             "leveret.toml",
@@ -103,7 +119,7 @@ impl Crawl {
             workers: Vec::new(),
             relays,
             site,
-            pages,
+            extent,
             seeds: Vec::new(),
             suffered: Vec::new(),
             finished: None,
@@ -194,7 +210,7 @@ impl Crawl {
             AlarmByBacklog => {
                 // The limit is just above what the broker uses, and heavy tasks come in until it blocks them.
                 watermark("{absolute, vm_memory_monitor:get_process_memory() + 5000000}");
-                let (seeds, body) = (seeds.collect::<Vec<_>>(), "x".repeat(200_000));
+                let (seeds, body) = (seeds.collect::<Vec<_>>(), "x".repeat(100_000));
                 rig.seeds(seeds.iter().map(|url| json!({ "url": url, "method": "POST", "body": body }).to_string()));
                 let mut producer = rig.spawn("enqueue seeds.txt");
                 until("the alarm is on, or the backlog fits", || {
@@ -219,8 +235,9 @@ impl Crawl {
         }
     }
 
-    /// Lifts the rate limit, and waits until every worker has exited as finished.
+    /// Gives the site an end, lifts the rate limit, and waits until every worker has exited as finished.
     pub fn finish(&mut self) {
+        self.extent.lock().unwrap().is_final = true;
         self.add_worker(0);
         until("a worker exits", || !self.workers.iter_mut().all(Process::is_running));
         self.finished = Some(Instant::now());

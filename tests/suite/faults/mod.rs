@@ -10,7 +10,7 @@ use harm::{Crawl, FAULTS, Fault};
 
 /// Runs one crawl with `faults` in it, and judges it.
 fn crawl_through(faults: &[Fault], seed: u64, crash_at: &str) -> Findings {
-    let mut crawl = Crawl::start(faults.len(), seed, crash_at);
+    let mut crawl = Crawl::start(seed, crash_at);
     faults.iter().for_each(|fault| crawl.suffer(*fault));
     crawl.finish();
     checker::check(&crawl)
@@ -42,13 +42,22 @@ fn long_run() {
     let crawls: Vec<Findings> = std::thread::scope(|scope| {
         let start = |faults| {
             let seed = random.u64(..);
-            scope.spawn(move || crawl_through(faults, seed, ""))
+            scope.spawn(move || {
+                let findings = crawl_through(faults, seed, "");
+                println!(
+                    "{} faults, {} URLs, {} lost {:?}",
+                    faults.len(),
+                    findings.urls,
+                    findings.lost,
+                    findings.violations
+                );
+                findings
+            })
         };
         let crawls: Vec<_> = faults.chunks(faults.len().div_ceil(4)).map(start).collect();
         crawls.into_iter().map(|crawl| crawl.join().unwrap()).collect()
     });
     for findings in crawls {
-        println!("{} faults, {} URLs, {} lost", findings.repeats.len(), findings.urls, findings.lost);
         assert_eq!(findings.violations, Vec::<String>::new());
         urls += findings.urls;
         for (fault, repeats) in findings.repeats {

@@ -135,7 +135,8 @@ impl Rig {
     }
 
     pub fn command(&self, line: &str) -> Command {
-        self.program(LEVERET, line)
+        // The long fault run names an optimised build.
+        self.program(std::env::var("FAULT_BINARY").unwrap_or(LEVERET.to_owned()), line)
     }
 
     pub fn spawn(&self, line: &str) -> Process {
