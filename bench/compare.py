@@ -76,7 +76,11 @@ def measure(stage: Stage, name: str, workload: str, seconds: float) -> Figures:
             last_news = time.monotonic()
             first = first or last_news
         assert time.monotonic() - last_news < 30, (stage.folder / "log").read_text()[-2000:]
-        if first and (workload == "rules" or name != "Leveret" and workload != "links") and time.monotonic() - first > seconds:
+        if (
+            first
+            and (workload == "rules" or name != "Leveret" and workload != "links")
+            and time.monotonic() - first > seconds
+        ):
             break
     spent = {service: cpu_seconds(process) - before[service] for service, process in stage.services.items()}
     spent["worker"], counted = sum(map(cpu_seconds, workers)), results.poll()
@@ -129,7 +133,7 @@ def main() -> None:
     parser.add_argument("--workload", action="append", choices=[*WORKLOADS, "enqueue"], help="default: all")
     parser.add_argument("--contender", action="append", choices=list(CONTENDERS), help="default: all")
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=3, help="stop a slow contender this long after its first result")
+    parser.add_argument("--seconds", type=float, default=3, help="how long a slow contender runs")
     parser.add_argument("--chart", type=Path, help="write the medians to this SVG file")
     options = parser.parse_args()
     warnings.simplefilter("ignore", DeprecationWarning)
