@@ -17,6 +17,9 @@ use crate::task::{Run, Stamp, Task, Token, host_of};
 use crate::text::counted;
 use crate::{Crawl, Error, Result, crash};
 
+/// Workers may take the tasks that a look was waiting for.
+const PEEK_TIME: std::time::Duration = std::time::Duration::from_secs(3);
+
 /// A stamped task on its way in.
 pub struct Offer {
     key: LedgerKey,
@@ -171,10 +174,10 @@ async fn carried_run(crawl: &Crawl) -> Result<Option<Run>> {
 /// Copies of the next `most` tasks, each with the queue that it waits in.
 pub async fn peek(crawl: &Crawl, most: usize) -> Result<Vec<(Queue, Task)>> {
     let mut tasks = Vec::new();
-    for (queue, _) in crawl.broker.depths().await?.occupied().collect::<Vec<_>>() {
+    for (queue, count) in crawl.broker.depths().await?.occupied().collect::<Vec<_>>() {
         if tasks.len() < most {
             let mut subscription = Subscription::open(&crawl.broker, "look").await?;
-            let held = subscription.look(queue, (most - tasks.len()) as u64).await?;
+            let held = subscription.look(queue, (most - tasks.len()).min(count as usize), PEEK_TIME).await?;
             tasks.extend(held.iter().filter_map(|delivery| Some((queue, Task::from_message(&delivery.body).ok()?.0))));
             subscription.close().await;
         }

@@ -144,12 +144,13 @@ fn a_ban_slows_the_host_down_and_it_recovers() {
     let site =
         Site::new(
             1,
-            |hit| if matches!(hit.number(), 20 | 21) && hit.nth == 1 { Reply::status(403) } else { Reply::page() },
+            |hit| if matches!(hit.number(), 20..=22) && hit.nth == 1 { Reply::status(403) } else { Reply::page() },
         );
     let hits = crawl_one_host(&rig, &site, 120, 1, "--host-rate 20 --host-concurrency 1 --retry-status 403");
-    let gaps: Vec<_> = hits.windows(2).map(|pair| pair[1].at - pair[0].at).collect();
-    assert!(gaps[22] > seconds(0.18), "{:?}", &gaps[18..26]);
-    assert!(hits[90].at - hits[50].at < seconds(2.5));
+    // At the full rate these six requests take 0.3 s, and these forty 2 s; with no recovery the forty would take 16 s.
+    let ban = hits.iter().position(|hit| matches!(hit.number(), 20..=22)).unwrap();
+    let (slowed, recovered) = (hits[ban + 6].at - hits[ban].at, hits[110].at - hits[70].at);
+    assert!(slowed > seconds(0.4) && recovered < seconds(3.5), "{slowed:?} {recovered:?}");
     assert_eq!(rig.ok("export").lines().len(), 120);
 }
 

@@ -20,6 +20,9 @@ use crate::Result;
 /// Each group of acks costs a quorum queue a write to its log, so under load they keep this distance.
 const ACK_PACE: Duration = Duration::from_millis(10);
 
+/// A quorum queue stalls for seconds while it hands tens of thousands of messages to one consumer.
+const LOOK_STEP: usize = 2000;
+
 /// A message that the broker keeps until it is settled. Dropping it hands it back.
 pub struct Delivery {
     pub body: Vec<u8>,
@@ -133,31 +136,26 @@ impl Subscription {
         depth.map(|depth| depth.messages).ok_or_else(|| self.link.node.away("a queue was deleted"))
     }
 
-    /// Holds the first `most` messages of `queue`. Those that are not acked go back, in order, at the close.
-    pub async fn look(&mut self, queue: Queue, most: u64) -> Result<Vec<Delivery>> {
-        let wanted = most.min(self.count(queue).await?) as usize;
+    /// Holds the first `wanted` messages of `queue`, or fewer if none comes for `patience`. Those that are not acked
+    /// go back, in order, at the close.
+    ///
+    /// It does not ask whether the queue is empty, because a busy quorum queue answers that with a zero.
+    pub async fn look(&mut self, queue: Queue, wanted: usize, patience: Duration) -> Result<Vec<Delivery>> {
         let (mut held, mut asked) = (Vec::with_capacity(wanted), 0);
         while held.len() < wanted {
             if held.len() >= asked {
-                let prefetch = u16::try_from(wanted - asked).unwrap_or(u16::MAX);
-                self.consume(queue, prefetch).await?;
-                asked += usize::from(prefetch);
+                let prefetch = (wanted - asked).min(LOOK_STEP);
+                self.consume(queue, prefetch as u16).await?;
+                asked += prefetch;
             }
-            match timeout(Duration::from_millis(500), self.receive(&mut held)).await {
+            match timeout(patience, self.receive(&mut held)).await {
                 Ok(received) => received?,
-                // Another consumer has taken the rest.
-                Err(_) if self.count(queue).await? == 0 && self.is_quiet(&mut held).await? => break,
-                Err(_) => {}
+                Err(_) => break,
             }
         }
         held.extend(self.cancel().await?);
         held.iter_mut().for_each(|delivery| delivery.receipt.settlement = Settlement::Leave);
         Ok(held)
-    }
-
-    /// Messages that the broker no longer counts may still be on their way here.
-    async fn is_quiet(&mut self, held: &mut Vec<Delivery>) -> Result<bool> {
-        timeout(Duration::from_secs(2), self.receive(held)).await.map_or(Ok(true), |received| received.map(|()| false))
     }
 
     /// Ends when the broker has been sent every settlement so far.

@@ -16,11 +16,12 @@ use crate::record::Reason;
 use crate::store::{Edit, FailedAttempt, Hold};
 use crate::task::{Stamp, Task, Token, host_of};
 use crate::text::{excerpt, without_password};
-use crate::{Crawl, Result, crash};
+use crate::{Crawl, Error, Result, crash};
 
 const BATCH: usize = 2000;
 /// The reason of a dead letter whose details Redis has lost.
 const UNKNOWN: &str = "unknown";
+const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 const LONGEST_REVIEW: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Debug, Serialize)]
@@ -96,7 +97,12 @@ async fn review_alone(crawl: &Crawl, filter: &Filter, action: Action) -> Result<
     crawl.broker.check().await?;
     crawl.store.set_under_review(count, LONGEST_REVIEW.min(Duration::from_millis(5000 + count))).await?;
     let mut subscription = Subscription::open(&crawl.broker, "review").await?;
-    let mut held = subscription.look(Queue::Failed, u64::MAX).await?.into_iter();
+    let mut held = subscription.look(Queue::Failed, count as usize, LONGEST_SILENCE).await?.into_iter();
+    if (held.len() as u64) < count {
+        let cause =
+            format!("RabbitMQ handed over only {} of {count} dead letters, so none was changed; try again", held.len());
+        return Err(Error::Away(cause).into());
+    }
     let (mut matched, mut left, mut producing) = (Vec::new(), 0, None);
     loop {
         let mut batch: Vec<_> =

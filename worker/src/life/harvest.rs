@@ -133,7 +133,7 @@ pub(super) async fn keep(
         worker.links.add(worker, job, found).await?;
         let worker = worker.clone();
         tokio::spawn(async move {
-            tokio::time::sleep(Duration::from_millis(500)).await;
+            tokio::time::sleep(Duration::from_secs(10)).await;
             worker.outputs.write(entry).await
         });
         return Ok(Step::Reached(()));
