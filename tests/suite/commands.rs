@@ -191,3 +191,14 @@ fn compose_is_valid_and_opens_only_loopback() {
     assert!(services["worker"]["ports"].is_null() && services["worker"]["container_name"].is_null(), "it must scale");
     rig.ok(&format!("try data:,ok --config {}", root().join("deploy/leveret.toml").display()));
 }
+
+#[test]
+fn every_other_dead_letter_of_many_is_discarded_for_good() {
+    let rig = Rig::shared();
+    // The guard refuses these before any connection is made.
+    rig.seeds((0..1000).map(|number| format!("http://127.0.0.{}:9/{number}", 1 + number % 2)));
+    rig.ok("crawl seeds.txt");
+    rig.dead_letters(1000);
+    rig.ok("failed discard --host 127.0.0.2");
+    rig.dead_letters(500);
+}

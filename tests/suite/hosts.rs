@@ -141,16 +141,17 @@ fn the_whole_fleet_honours_retry_after_up_to_its_cap() {
 #[test]
 fn a_ban_slows_the_host_down_and_it_recovers() {
     let rig = Rig::alone();
-    let site =
-        Site::new(
-            1,
-            |hit| if matches!(hit.number(), 20..=22) && hit.nth == 1 { Reply::status(403) } else { Reply::page() },
-        );
+    let requests = std::sync::atomic::AtomicUsize::new(1);
+    let site = Site::new(1, move |_| match requests.fetch_add(1, std::sync::atomic::Ordering::SeqCst) {
+        21 | 22 => Reply::status(403),
+        _ => Reply::page(),
+    });
     let hits = crawl_one_host(&rig, &site, 120, 1, "--host-rate 20 --host-concurrency 1 --retry-status 403");
-    // At the full rate these six requests take 0.3 s, and these forty 2 s; with no recovery the forty would take 16 s.
-    let ban = hits.iter().position(|hit| matches!(hit.number(), 20..=22)).unwrap();
-    let (slowed, recovered) = (hits[ban + 6].at - hits[ban].at, hits[110].at - hits[70].at);
-    assert!(slowed > seconds(0.4) && recovered < seconds(3.5), "{slowed:?} {recovered:?}");
+    // At the full rate these six requests would take 0.3 s.
+    assert!(hits[27].at - hits[21].at > seconds(0.5));
+    let mut gaps: Vec<_> = hits[60..].windows(2).map(|pair| pair[1].at - pair[0].at).collect();
+    gaps.sort();
+    assert!(gaps[gaps.len() / 2] < seconds(0.08), "{gaps:?}");
     assert_eq!(rig.ok("export").lines().len(), 120);
 }
 

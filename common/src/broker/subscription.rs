@@ -165,9 +165,24 @@ impl Subscription {
         let _ = timeout(CALL_TIME, wait).await;
     }
 
+    /// Ends when `queue` has been told of every ack so far. A channel holds acks back while 32 of its commands await
+    /// the queue, and drops them if it is closed. A get waits for all earlier commands, which lets the rest go.
+    pub async fn confirm_acks(&self, queue: Queue) -> Result<()> {
+        self.flush().await;
+        let (Link { channel, node, .. }, name) = (&self.link, queue.name(&self.prefix));
+        for _ in 0..3 {
+            // A message that it gets goes back at the close.
+            node.call(channel.basic_get(&name, Default::default())).await?;
+            tokio::time::sleep(ACK_PACE).await;
+        }
+        Ok(())
+    }
+
     /// The broker takes back whatever is still unsettled.
     pub async fn close(self) {
         self.flush().await;
+        // Acks that the channel still holds back would only make harmless second deliveries, but need not.
+        tokio::time::sleep(ACK_PACE * 5).await;
         self.settling.abort();
         self.link.close().await;
     }
