@@ -63,6 +63,16 @@ fn larger_priorities_go_first() {
 }
 
 #[test]
+fn a_task_keeps_its_turn_while_its_worker_reads_the_fleets_robots_txt() {
+    let (rig, site) = (Rig::shared(), Site::plain(1));
+    rig.ok(&format!("crawl {} {FAST}", site.url(0, "/")));
+    // A `data:` URL needs no robots.txt, so it is ready while the task before it is not.
+    let seeds = rig.seeds((0..20).flat_map(|number| [site.url(0, format!("/{number}")), format!("data:,{number}")]));
+    let records = rig.ok(&format!("crawl seeds.txt {FAST} --concurrency 1 --output -")).lines();
+    assert_eq!(records.iter().map(|record| record["url"].as_str().unwrap()).collect::<Vec<_>>(), seeds);
+}
+
+#[test]
 fn a_large_site_full_of_cycles_is_fetched_once_and_every_worker_knows_the_end() {
     let (rig, site) = (Rig::alone(), web(50_000));
     rig.ok(&format!("enqueue {}", site.url(0, "/0")));

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use serde_json::json;
 
 use super::Store;
-use super::script::script;
+use super::script::{rows, script};
 use crate::Result;
 use crate::fingerprint::Fingerprint;
 use crate::task::Run;
@@ -64,13 +64,6 @@ pub enum TaskState {
     Failed,
 }
 
-#[derive(Serialize)]
-struct Batch<'a, T> {
-    run: Run,
-    revisit: bool,
-    entries: &'a [T],
-}
-
 impl Store {
     /// The current run, started now if there is none. `known` is one that a waiting task carries.
     pub(crate) async fn begin_run(&self, known: Run) -> Result<Run> {
@@ -88,12 +81,14 @@ impl Store {
     /// With `revisit`, a task counts as unknown when its depth is less than the ledger's.
     pub(crate) async fn known(&self, run: Run, revisit: bool, entries: &[(LedgerKey, u32)]) -> Result<Vec<Known>> {
         let script = script!("ledger", "unknown"; runs_when_full);
-        let codes: Vec<usize> = self.run(script, Batch { run, revisit, entries }).await?;
+        let codes: Vec<usize> =
+            self.run_on(script, json!({ "run": run, "revisit": revisit }), &[rows(entries)?]).await?;
         Ok(codes.into_iter().map(|code| [Known::No, Known::Queued, Known::Ended][code.min(2)]).collect())
     }
 
     pub(crate) async fn mark_queued(&self, run: Run, revisit: bool, entries: &[Mark<'_>]) -> Result<()> {
-        self.run(script!("ledger", "mark_queued"), Batch { run, revisit, entries }).await
+        let input = json!({ "run": run, "revisit": revisit });
+        self.run_on(script!("ledger", "mark_queued"), input, &[rows(entries)?]).await
     }
 
     /// Takes keys with their hosts, and says of each whether it was changed.

@@ -28,7 +28,7 @@ pub use hosts::{HostLimits, HostState, Limit, Limits};
 pub use ledger::{Edit, Known, LedgerKey, Mark, TaskState};
 pub use lock::Hold;
 pub use round::{Answer, Claim, HostRound, Release, Round, RoundReply, SlotReport, TOP_LINE, Verdict};
-use script::Script;
+use script::{Script, disagreement};
 
 use crate::retry::{Patience, Service, patiently};
 use crate::{Error, Result};
@@ -62,14 +62,22 @@ impl Store {
     }
 
     async fn run<T: DeserializeOwned>(&self, script: &Script, input: impl Serialize) -> Result<T> {
-        let unreadable = |error: String| Error::Fatal(format!("a Redis script and Leveret disagree: {error}"));
-        let input = rmp_serde::to_vec_named(&input).map_err(|error| unreadable(error.to_string()))?;
+        self.run_on(script, input, &[]).await
+    }
+
+    /// `lists` are made by [`script::rows`], and are the script's arguments from the third on.
+    async fn run_on<T: DeserializeOwned>(
+        &self,
+        script: &Script,
+        input: impl Serialize,
+        lists: &[Vec<u8>],
+    ) -> Result<T> {
         let mut call = script.loaded().prepare_invoke();
-        call.arg(&*self.prefix).arg(input);
+        call.arg(&*self.prefix).arg(rmp_serde::to_vec_named(&input).map_err(disagreement)?).arg(lists);
         let call = &call;
         let attempt = || self.connector.call(|mut redis| async move { call.invoke_async::<Vec<u8>>(&mut redis).await });
         let output = patiently(Service::Redis, self.patience, attempt).await?;
-        rmp_serde::from_slice(&output).map_err(|error| unreadable(error.to_string()))
+        rmp_serde::from_slice(&output).map_err(disagreement)
     }
 
     /// Connects once, to see whether Redis is there and has loaded its data.

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize, Serializer};
+use serde::Deserialize;
 
-use super::script::script;
+use super::script::{rows, script};
 use super::{LedgerKey, Limit, Store};
 use crate::Result;
 use crate::record::{Outcome, Reason};
@@ -41,13 +41,6 @@ pub struct Release {
     pub serial: u64,
     /// Other copies of the task must wait this long for the one with this token.
     pub kept_for: Option<(Token, Duration)>,
-}
-
-impl Serialize for Release {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let kept = self.kept_for.map(|(token, time)| (token.to_string(), time.as_millis() as u64));
-        (self.key, self.serial.to_string(), kept).serialize(serializer)
-    }
 }
 
 #[derive(Clone)]
@@ -141,7 +134,7 @@ pub enum Answer {
     Crashed,
     /// The lease, for a task whose host has been given up on.
     GivenUp(Reason),
-    /// The fleet has the robots.txt.
+    /// The fleet has the robots.txt. For a task that has not started, this uses up a grant.
     RobotsKnown,
 }
 
@@ -181,61 +174,51 @@ impl From<RawAnswer> for Answer {
     }
 }
 
-impl Serialize for SlotReport {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match *self {
-            Self::Answered(held) => (1, millis(held)).serialize(serializer),
-            Self::Unreachable(held, reason) => (2, millis(held), 0, reason.to_string()).serialize(serializer),
-            Self::SlowDown(held, reason, pause) => {
-                (3, millis(held), millis(pause), reason.to_string()).serialize(serializer)
-            }
-        }
-    }
-}
-
-impl Serialize for HostRound {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let interval = if self.limit.rate > 0.0 { 1000.0 / self.limit.rate } else { 0.0 };
-        (&self.name, interval, self.limit.concurrency, self.holding, &self.reports).serialize(serializer)
-    }
-}
-
-/// Tokens go as text, because Lua would round them when it joins them to other text.
-impl Serialize for Verdict {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let token = (self.outcome == Outcome::Failed).then(|| self.token.to_string());
-        (self.key, &self.home, self.run, self.outcome, self.depth, token).serialize(serializer)
+impl Round<'_> {
+    /// The script's lists of hosts, reports, releases, verdicts and claims. Tokens go as text, because Lua would
+    /// round them when it joins them to other text.
+    fn lists(&self) -> Result<[Vec<u8>; 5]> {
+        let owner = |serial: u64| format!("{}:{serial}", self.holder);
+        let hosts = self.hosts.iter().map(|HostRound { name, limit, holding, .. }| {
+            (name, if limit.rate > 0.0 { 1000.0 / limit.rate } else { 0.0 }, limit.concurrency, holding)
+        });
+        let reports = self.hosts.iter().zip(1..).flat_map(|(host, gate)| {
+            host.reports.iter().map(move |report| match *report {
+                SlotReport::Answered(held) => (gate, 1, millis(held), 0.0, None),
+                SlotReport::Unreachable(held, reason) => (gate, 2, millis(held), 0.0, Some(reason.to_string())),
+                SlotReport::SlowDown(held, reason, pause) => {
+                    (gate, 3, millis(held), millis(pause), Some(reason.to_string()))
+                }
+            })
+        });
+        let releases = self.releases.iter().map(|Release { key, serial, kept_for }| {
+            let (token, time) = kept_for.map(|(token, time)| (token.to_string(), time.as_millis() as u64)).unzip();
+            (key, owner(*serial), token, time)
+        });
+        let verdicts = self.verdicts.iter().map(|Verdict { key, home, run, outcome, depth, token }| {
+            (key, home, run, outcome, depth, (*outcome == Outcome::Failed).then(|| token.to_string()))
+        });
+        let gates: HashMap<&str, usize> = self.hosts.iter().map(|host| &*host.name).zip(1..).collect();
+        let claims = self.claims.iter().map(|claim| {
+            let Claim { key, home, depth, level, twin, line, ticket, unknown_robots, .. } = claim;
+            let flags = [claim.held, claim.alone, claim.stay, claim.behind, claim.has_lease].into_iter();
+            let flags = flags.fold(0, |flags, flag| flags << 1 | u8::from(flag));
+            let gate = claim.host.as_deref().and_then(|host| gates.get(host)).unwrap_or(&0);
+            let delay = claim.crawl_delay.map(|delay| delay.as_millis() as u64);
+            let (owner, token) = (owner(claim.serial), claim.token.to_string());
+            (key, owner, flags, token, home, depth, level, twin, gate, line, ticket, delay, unknown_robots)
+        });
+        Ok([rows(hosts)?, rows(reports)?, rows(releases)?, rows(verdicts)?, rows(claims)?])
     }
 }
 
 impl Store {
     /// Every host that a claim names must be among the round's hosts.
     pub async fn round(&self, round: &Round<'_>) -> Result<RoundReply> {
-        let gates: HashMap<&str, usize> = round.hosts.iter().map(|host| &*host.name).zip(1..).collect();
-        let claims = round.claims.iter().map(|claim| {
-            let Claim { key, serial, home, depth, level, twin, line, ticket, unknown_robots, .. } = claim;
-            let flags = [claim.held, claim.alone, claim.stay, claim.behind, claim.has_lease].into_iter();
-            let flags = flags.fold(0, |flags, flag| flags << 1 | u8::from(flag));
-            let gate = claim.host.as_deref().and_then(|host| gates.get(host)).unwrap_or(&0);
-            let delay = claim.crawl_delay.map(|delay| delay.as_millis() as u64);
-            let (serial, token) = (format!("{serial}"), claim.token.to_string());
-            (key, serial, token, home, depth, level, flags, twin, gate, line, ticket, delay, unknown_robots)
-        });
-        let input = (
-            &round.holder,
-            round.number,
-            round.lease_time.as_millis() as u64,
-            round.run,
-            round.grants,
-            millis(round.give_up),
-            round.revisit,
-            &round.hosts,
-            &round.releases,
-            &round.verdicts,
-            claims.collect::<Vec<_>>(),
-        );
+        let Round { holder, number, lease_time, run, grants, give_up, revisit, .. } = round;
+        let input = (holder, number, lease_time.as_millis() as u64, run, grants, millis(*give_up), revisit);
         let (forgotten, run, answers): (bool, Run, Vec<RawAnswer>) =
-            self.run(script!("ledger", "gate", "round"), input).await?;
+            self.run_on(script!("ledger", "gate", "round"), input, &round.lists()?).await?;
         Ok(if forgotten {
             RoundReply::Forgotten
         } else {

@@ -1,6 +1,11 @@
-//! Puts each Lua script together from its parts.
+//! Puts each Lua script together from its parts, and packs what it is given.
 
+use std::fmt::Display;
 use std::sync::OnceLock;
+
+use serde::Serialize;
+
+use crate::{Error, Result};
 
 /// The version of the keys and values that this build writes, and the newest that it reads.
 pub(super) const LEDGER_FORMAT: u32 = 1;
@@ -23,6 +28,20 @@ impl Script {
             ))
         })
     }
+}
+
+/// Tuples of up to 15 values, one after another, which a script reads with `rows`. Making a Lua table of each would
+/// cost Redis as much as a command does.
+pub(super) fn rows<T: Serialize>(tuples: impl IntoIterator<Item = T>) -> Result<Vec<u8>> {
+    let mut packed = Vec::new();
+    for tuple in tuples {
+        rmp_serde::encode::write(&mut packed, &tuple).map_err(disagreement)?;
+    }
+    Ok(packed)
+}
+
+pub(super) fn disagreement(error: impl Display) -> Error {
+    Error::Fatal(format!("a Redis script and Leveret disagree: {error}"))
 }
 
 /// `script!("ledger", "edit")` is those files of `lua/`, after the prelude.

@@ -33,7 +33,6 @@ struct Shared {
 enum Event {
     Ask(Box<Ask>),
     SlotBack(Arc<str>, Option<SlotReport>),
-    /// A task no longer counts against `--concurrency`.
     PermitBack,
     Release(Release),
     Verdict(Verdict, oneshot::Sender<()>),
@@ -55,6 +54,9 @@ pub(crate) struct Reply {
     pub run: Run,
     pub lease: Option<Lease>,
     pub slot: Option<Slot>,
+    /// With `Answer::RobotsKnown`, the permit that the task would have had. Keeping it until the task has claimed
+    /// again lets no later task take its turn.
+    pub turn: Option<Permit>,
 }
 
 fn stopped() -> Error {
@@ -98,21 +100,28 @@ impl Gate {
     }
 }
 
-/// The right to work on a task. Until its permit is given back, it also counts against `--concurrency`.
+/// Counts against `--concurrency`.
+pub(crate) struct Permit(mpsc::UnboundedSender<Event>);
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        let _ = self.0.send(Event::PermitBack);
+    }
+}
+
+/// The right to work on a task.
 pub(crate) struct Lease {
     gate: Gate,
     key: LedgerKey,
     serial: u64,
-    has_permit: bool,
+    permit: Option<Permit>,
     settled: bool,
     kept_for: Option<(Token, Duration)>,
 }
 
 impl Lease {
     pub fn give_back_permit(&mut self) {
-        if std::mem::take(&mut self.has_permit) {
-            let _ = self.gate.events.send(Event::PermitBack);
-        }
+        self.permit = None;
     }
 
     /// Gives the lease back so that only the copy with `token` can take it, until soon after `wait`.
@@ -139,7 +148,6 @@ impl Drop for Lease {
                 kept_for: self.kept_for,
             }));
         }
-        self.give_back_permit();
     }
 }
 

@@ -13,13 +13,12 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tracing::warn;
 
 use super::waiting::{Room, Waiting};
-use super::{Ask, Event, Gate, Lease, Reply, Slot};
+use super::{Ask, Event, Gate, Lease, Permit, Reply, Slot};
 use crate::options::WorkerOptions;
 
 const REVIEW_EVERY: Duration = Duration::from_millis(100);
-/// With this many tasks in flight, rounds keep this distance.
+/// With this many tasks in flight, rounds keep a distance.
 const BUSY: usize = 32;
-const BUSY_PACE: Duration = Duration::from_millis(4);
 /// The most claims that a round carries beyond those that it could grant.
 const MOST_EXTRA: usize = 512;
 
@@ -109,9 +108,11 @@ impl Rounds {
                     let _ = closed.send(());
                     return Ok(());
                 }
-                // With many requests under way, a pause costs them little and lets one round serve more of them.
-                if usize::from(self.options.concurrency) - self.permits >= BUSY {
-                    tokio::time::sleep_until((now + BUSY_PACE).into()).await;
+                // The more requests are under way, the less a pause costs them, and the more one round can serve.
+                let in_flight = usize::from(self.options.concurrency) - self.permits;
+                if in_flight >= BUSY {
+                    let pace = Duration::from_micros((in_flight as u64 * 12).clamp(4000, 8000));
+                    tokio::time::sleep_until((now + pace).into()).await;
                 }
                 continue;
             }
@@ -244,18 +245,18 @@ impl Rounds {
     fn reply(&mut self, Ask { claim, reply, .. }: Ask, answer: Answer, now: Instant) {
         let gets_lease = !claim.has_lease && matches!(answer, Answer::Go { .. } | Answer::Crashed | Answer::GivenUp(_));
         let lease = gets_lease.then(|| {
-            self.permits -= 1;
             self.count_leases(1);
             self.exclusive |= claim.alone;
             Lease {
                 gate: self.gate.clone(),
                 key: claim.key,
                 serial: claim.serial,
-                has_permit: true,
+                permit: Some(self.permit()),
                 settled: false,
                 kept_for: None,
             }
         });
+        let turn = (!claim.has_lease && answer == Answer::RobotsKnown).then(|| self.permit());
         let slot = match (answer, claim.host) {
             (Answer::Go { delay, .. }, Some(host)) => {
                 *self.holding.entry(host.clone()).or_default() += 1;
@@ -264,6 +265,11 @@ impl Rounds {
             _ => None,
         };
         // If the task has gone, the reply is dropped, and its lease and slot come back.
-        let _ = reply.send(Reply { answer, run: self.run, lease, slot });
+        let _ = reply.send(Reply { answer, run: self.run, lease, slot, turn });
+    }
+
+    fn permit(&mut self) -> Permit {
+        self.permits -= 1;
+        Permit(self.gate.events.clone())
     }
 }

@@ -92,6 +92,7 @@ pub(super) async fn first_claim(worker: &Worker, job: &Job) -> Result<Claimed> {
 async fn claim(worker: &Worker, job: &Job, has_lease: bool, mut rules: Option<Arc<RobotsRules>>) -> Result<Claimed> {
     let url = &job.target.url;
     let origin = (url.has_host() && !worker.options.page.ignore_robots).then(|| robots::origin(url));
+    let mut turn = None;
     loop {
         rules = rules.or_else(|| worker.robots.get(origin.as_ref()?));
         let disallowed = || rules.as_ref().filter(|rules| !rules.allows(url)).map(|_| robots::disallowed(url));
@@ -101,9 +102,12 @@ async fn claim(worker: &Worker, job: &Job, has_lease: bool, mut rules: Option<Ar
             Some(rules) => claim.crawl_delay = Some(rules.crawl_delay().unwrap_or_default()),
             None => claim.unknown_robots = origin.clone(),
         }
-        let reply = worker.gate.claim(claim).await?;
+        let reply = worker.gate.claim(claim);
+        drop(turn.take());
+        let reply = reply.await?;
         match (reply.answer, &origin) {
             (Answer::RobotsKnown, Some(origin)) => {
+                turn = reply.turn;
                 rules = Box::pin(worker.robots.load(&worker.crawl.store, origin)).await?
             }
             _ => return Ok(Claimed { reply, bar }),
@@ -118,7 +122,7 @@ pub(super) async fn visit(
     lease: &mut Option<Lease>,
 ) -> Result<Step<Fetched>> {
     loop {
-        let Claimed { reply: Reply { answer, run, lease: granted, mut slot }, bar } = claimed;
+        let Claimed { reply: Reply { answer, run, lease: granted, mut slot, .. }, bar } = claimed;
         if granted.is_some() {
             *lease = granted;
             crash::point("claimed", &job.task.url);

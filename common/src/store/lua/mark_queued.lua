@@ -1,8 +1,7 @@
 -- Marks tasks queued, once the broker has confirmed them.
 adopt_run(input.run)
 local revisit = input.revisit or fleet_revisits()
-for _, entry in ipairs(input.entries) do
-  local key, host, depth, level, twin = unpack(entry, 1, 5)
+for _, key, host, depth, level, twin in rows, ARGV[3], 0 do
   local bucket, field = place(key)
   if call('HSETNX', bucket, field, queued(depth, level, 0)) == 1 then
     count_open(host, level, 1)

@@ -1,4 +1,5 @@
--- Starts every script. A script takes the crawl's key prefix and one MessagePack value, and answers with another.
+-- Starts every script. A script takes the crawl's key prefix, one MessagePack value and perhaps lists of rows, and
+-- answers with another value.
 local call, floor, min, max = redis.call, math.floor, math.min, math.max
 local prefix, input = ARGV[1], cmsgpack.unpack(ARGV[2])
 local META, GATES = prefix .. 'meta', prefix .. 'gates'
@@ -38,6 +39,12 @@ local function numbers(key)
   return map
 end
 
+-- `for _, a, b in rows, list, 0` gives the values of each row. A row is a short array, whose first byte has its length.
+---@type fun(list: string, at: integer): integer?, any...
+local function rows(list, at)
+  if at >= 0 and at < #list then return cmsgpack.unpack_limit(list, list:byte(at + 1) % 16, at + 1) end
+end
+
 -- One command for many fields or keys, which costs a fraction of one for each. `key` is nil for a command on keys.
 ---@type fun(command: string, key: string?, arguments: string[]): table
 local function call_many(command, key, arguments)
@@ -45,7 +52,9 @@ local function call_many(command, key, arguments)
   for first = 1, #arguments, 2000 do
     local last = min(first + 1999, #arguments)
     local answer = key and call(command, key, unpack(arguments, first, last)) or call(command, unpack(arguments, first, last))
-    if command == 'HMGET' then
+    if first == 1 then
+      answers = answer
+    elseif command == 'HMGET' then
       for i = 1, #answer do answers[first + i - 1] = answer[i] end
     end
   end

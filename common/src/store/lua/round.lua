@@ -1,6 +1,7 @@
 -- One worker's round: its heartbeat, the slots and leases that it gives back, its verdicts, and its claims.
 -- A round whose answer was lost can be sent again, and changes nothing the second time.
-local holder, number, lease_time, known_run, grants, give_up, revisit, hosts, releases, verdicts, claims = unpack(input)
+local holder, number, lease_time, known_run, grants, give_up, revisit = unpack(input)
+local hosts, reports, releases, verdicts, claims = unpack(ARGV, 3)
 
 local LATER, GO, GO_ROBOTS, HOLD, PARK, DUPLICATE, FAILED, LEASED, SUSPECT, CRASHED, GIVEN_UP, ROBOTS_KNOWN =
   0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11
@@ -37,41 +38,44 @@ local function recall()
 end
 
 local gates, names, newcomers = {}, {}, 0
-for i, entry in ipairs(hosts) do names[i] = entry[1] end
+for _, name, interval, width, holding in rows, hosts, 0 do
+  names[#names + 1] = name
+  gates[#names] = { host = false, interval = interval, width = width, holding = holding }
+end
 for i, packed in ipairs(call_many('HMGET', GATES, names)) do
-  local _, interval, width, holding, reports = unpack(hosts[i])
   local host = packed and cmsgpack.unpack(packed)
   if not host or host.expires < now then host, newcomers = { slots = {} }, newcomers + 1 end
   if host.dead and host.dead_in ~= run then host = { slots = host.slots, last = host.last } end
-  for _, report in ipairs(reports) do
-    if note_report(host, now, interval, give_up, unpack(report)) then
-      host.dead_in = run
-      recall()
-    end
+  gates[i].host, host.slots[holder] = host, gates[i].holding > 0 and gates[i].holding or nil
+end
+for _, index, kind, held, retry_after, reason in rows, reports, 0 do
+  local gate = gates[index]
+  if note_report(gate.host, now, gate.interval, give_up, kind, held, retry_after, reason) then
+    gate.host.dead_in = run
+    recall()
   end
-  if outgrew_plan(host, now, max(interval, host.delay or 0), width) then recall() end
-  host.slots[holder] = holding > 0 and holding or nil
-  gates[i] = { host = host, interval = interval, width = width }
+end
+for _, gate in ipairs(gates) do
+  if outgrew_plan(gate.host, now, max(gate.interval, gate.host.delay or 0), gate.width) then recall() end
 end
 
 -- A task that is put aside between two requests is kept for its own copy, so that no other one starts afresh.
----@type fun(key: string, serial: string, kept: [string, integer]?)
-local function release(key, serial, kept)
-  if call('GET', LEASE .. key) ~= holder .. ':' .. serial then return end
-  if kept then call('SET', LEASE .. key, 'kept:' .. kept[1], 'PX', kept[2]) else call('DEL', LEASE .. key) end
+---@type fun(key: string, owner: string, token: string?, time: integer?)
+local function release(key, owner, token, time)
+  if call('GET', LEASE .. key) ~= owner then return end
+  if token then call('SET', LEASE .. key, 'kept:' .. token, 'PX', time) else call('DEL', LEASE .. key) end
 end
 
-for _, entry in ipairs(releases) do release(unpack(entry, 1, 3)) end
+for _, key, owner, token, time in rows, releases, 0 do release(key, owner, token, time) end
 if number == last_number then
   -- The worker never heard of the leases that this round granted the first time.
-  for _, entry in ipairs(claims) do
-    if bit.band(entry[7], HAS_LEASE) == 0 then release(entry[1], entry[2]) end
+  for _, key, owner, flags in rows, claims, 0 do
+    if bit.band(flags, HAS_LEASE) == 0 then release(key, owner) end
   end
 end
 
 local ended = {}
-for i, verdict in ipairs(verdicts) do
-  local key, home, claimed_in, outcome, depth, token = unpack(verdict)
+for _, key, home, claimed_in, outcome, depth, token in rows, verdicts, 0 do
   local bucket, field = place(key)
   local value = claimed_in == run and call('HGET', bucket, field)
   local state = value and tonumber(value)
@@ -85,7 +89,7 @@ for i, verdict in ipairs(verdicts) do
       count(outcome)
     end
   end
-  ended[i] = LEASE .. key
+  ended[#ended + 1] = LEASE .. key
 end
 call_many('DEL', nil, ended)
 
@@ -107,10 +111,13 @@ local function robots_locked(origin, key)
     and is_alive(owner:match('^(.*):'))
 end
 
----@type fun(key: string, serial: string, token: string, home: string, depth: integer, level: integer, flags: integer, twin: string?, gate: integer, line: integer, ticket: integer?, delay: number?, origin: string?): table
-local function claim(key, serial, token, home, depth, level, flags, twin, gate, line, ticket, delay, origin)
+-- Most claims get one of these, and a new table for each would cost more than deciding does.
+local GO_NOW, NO_GRANT, ask = { GO }, { LATER }, {}
+
+---@type fun(key: string, owner: string, flags: integer, token: string, home: string, depth: integer, level: integer, twin: string?, gate: integer, line: integer, ticket: integer?, delay: number?, origin: string?): table
+local function claim(key, owner, flags, token, home, depth, level, twin, gate, line, ticket, delay, origin)
   local has_lease = bit.band(flags, HAS_LEASE) > 0
-  if not has_lease and grants <= 0 then return { LATER } end
+  if not has_lease and grants <= 0 then return NO_GRANT end
   local bucket, field = place(key)
   local state
   if not has_lease then
@@ -123,18 +130,22 @@ local function claim(key, serial, token, home, depth, level, flags, twin, gate, 
 
   gate = gates[gate]
   local host = gate and gate.host
-  local answer, busy = { GO, 0 }, 0
+  local answer, busy = GO_NOW, 0
   if host and host.dead and host.blocked > now then
     answer = { GIVEN_UP, 0, 0, 0, host.dead }
   elseif host then
-    if origin and call('EXISTS', prefix .. 'robots:' .. origin) == 1 then return { ROBOTS_KNOWN } end
+    if origin and call('EXISTS', prefix .. 'robots:' .. origin) == 1 then
+      -- It will be back once it has read the rules, and no later task may start in its place.
+      if not has_lease then grants = grants - 1 end
+      return { ROBOTS_KNOWN }
+    end
     if delay or not origin and not has_lease then note_delay(host, now, delay) end
     busy = slots_taken(host)
-    local verdict, time, issued, patience = decide(host, now, {
-      interval = max(gate.interval, host.delay or 0), width = gate.width, busy = busy, level = line, ticket = ticket,
-      behind = bit.band(flags, BEHIND) > 0 or (gate.refused or -1) >= line, stay = bit.band(flags, STAY) > 0,
-      held = bit.band(flags, HELD) > 0, shut = origin and robots_locked(origin, key),
-    })
+    ask.interval, ask.width, ask.busy = max(gate.interval, host.delay or 0), gate.width, busy
+    ask.level, ask.ticket, ask.shut = line, ticket, origin and robots_locked(origin, key)
+    ask.behind = bit.band(flags, BEHIND) > 0 or (gate.refused or -1) >= line
+    ask.stay, ask.held = bit.band(flags, STAY) > 0, bit.band(flags, HELD) > 0
+    local verdict, time, issued, patience = decide(host, now, ask)
     if verdict == 'hold' then
       gate.refused = max(gate.refused or -1, line)
       return { HOLD, time, issued or 0, patience }
@@ -142,10 +153,9 @@ local function claim(key, serial, token, home, depth, level, flags, twin, gate, 
       gate.parked = true
       return { PARK, time, issued }
     end
-    answer = { origin and GO_ROBOTS or GO, time }
+    if origin or time > 0 then answer = { origin and GO_ROBOTS or GO, time } end
   end
 
-  local owner = holder .. ':' .. serial
   if not has_lease then
     local first_depth, first_level, deaths = unqueued(state)
     local other = call('SET', LEASE .. key, owner, 'NX', 'GET', 'PX', DAY)
@@ -164,7 +174,7 @@ local function claim(key, serial, token, home, depth, level, flags, twin, gate, 
     if deaths >= CRASHED_AFTER then return { CRASHED } end
   end
   if host and answer[1] ~= GIVEN_UP then
-    take(host, now, answer[2], line, busy)
+    take(host, now, answer[2] or 0, line, busy)
     host.slots[holder] = (host.slots[holder] or 0) + 1
     if origin then call('SET', prefix .. 'robots-lock:' .. origin, key .. owner, 'PX', 3600000) end
   end
@@ -172,7 +182,9 @@ local function claim(key, serial, token, home, depth, level, flags, twin, gate, 
 end
 
 local answers = {}
-for i, entry in ipairs(claims) do answers[i] = claim(unpack(entry, 1, 13)) end
+for _, key, owner, flags, token, home, depth, level, twin, gate, line, ticket, delay, origin in rows, claims, 0 do
+  answers[#answers + 1] = claim(key, owner, flags, token, home, depth, level, twin, gate, line, ticket, delay, origin)
+end
 
 local states, throttled = {}, {}
 for i, gate in ipairs(gates) do
