@@ -211,15 +211,24 @@ impl Crawl {
                 // The limit is just above what the broker uses, and heavy tasks come in until it blocks them.
                 watermark("{absolute, vm_memory_monitor:get_process_memory() + 5000000}");
                 let (seeds, body) = (seeds.collect::<Vec<_>>(), "x".repeat(100_000));
-                rig.seeds(seeds.iter().map(|url| json!({ "url": url, "method": "POST", "body": body }).to_string()));
-                let mut producer = rig.spawn("enqueue seeds.txt");
-                until("the alarm is on, or the backlog fits", || {
-                    producer.log().contains("blocking") || !producer.is_running()
+                let blocked = (0..20).find_map(|batch| {
+                    let urls: Vec<_> = seeds.iter().map(|url| format!("{url}/{batch}")).collect();
+                    rig.seeds(urls.iter().map(|url| json!({ "url": url, "method": "POST", "body": body }).to_string()));
+                    self.seeds.extend(urls);
+                    let mut producer = rig.spawn("enqueue seeds.txt");
+                    until("the alarm is on, or the batch is in", || {
+                        producer.log().contains("blocking") || !producer.is_running()
+                    });
+                    if producer.log().contains("blocking") {
+                        return Some(producer);
+                    }
+                    producer.wait().expect(0);
+                    None
                 });
+                let producer = blocked.expect("the backlog raises an alarm");
                 sleep(seconds(2.0) + time);
                 watermark("0.4");
                 producer.wait().expect(0);
-                self.seeds.extend(seeds);
             }
             BreakOutput => {
                 // A file takes the folder's place. A worker may make the folder again first, which is then moved too.
