@@ -1,5 +1,6 @@
 //! Decides whether two tasks are the same.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
@@ -53,7 +54,10 @@ impl<'de> Deserialize<'de> for Fingerprint {
 }
 
 /// `Url` has already folded the case of scheme and host, the default port and dot segments.
-fn canonical(url: &Url, ignored: &[String]) -> String {
+fn canonical<'u>(url: &'u Url, ignored: &[String]) -> Cow<'u, str> {
+    if url.query().is_none() && !url.path().contains('%') {
+        return url[..Position::AfterPath].into();
+    }
     let mut text = url[..Position::BeforePath].to_owned();
     text.push_str(&normal_escapes(url.path()));
     let mut pairs: Vec<String> = url
@@ -68,7 +72,7 @@ fn canonical(url: &Url, ignored: &[String]) -> String {
         text.push(if index == 0 { '?' } else { '&' });
         text.push_str(pair);
     }
-    text
+    text.into()
 }
 
 fn is_ignored(pair: &str, ignored: &[String]) -> bool {

@@ -11,7 +11,7 @@ use leveret_common::dead_letters::{self, Action, Filter};
 use leveret_common::fingerprint::Fingerprint;
 use leveret_common::intake::BeginError;
 use leveret_common::progress::{self, Progress};
-use leveret_common::settings::{SettingsFile, SiteOptions};
+use leveret_common::settings::{SettingsFile, SiteOptions, values};
 use leveret_common::text::{counted, excerpt, nearest};
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
@@ -210,7 +210,7 @@ impl Choice {
         let reasons = self.reason.iter().flat_map(OneOrMany::list);
         Ok(Filter {
             reason: reasons.map(|reason| Filter::parse_reason(reason)).collect::<Result<_, _>>()?,
-            host: self.host.as_deref().map(Filter::parse_host).transpose()?,
+            host: self.host.as_deref().map(values::host).transpose()?,
             url: self.url.clone(),
             ..Filter::default()
         })

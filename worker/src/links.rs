@@ -102,18 +102,16 @@ impl Links {
         let era = (run, worker.epoch());
         // Without a depth limit, a known link is known at any depth.
         let rank = if worker.options.page.max_depth.is_some() { depth } else { 0 };
-        let stamp = |found: &Found| Stamp {
-            depth,
-            ..Stamp::new(worker.crawl.fingerprint(&found.task, &found.url), run, Token::random())
-        };
-        let mut links: Vec<(Stamp, Found)> = found.into_iter().map(|found| (stamp(&found), found)).collect();
-        {
+        let ids: Vec<_> = found.iter().map(|found| worker.crawl.fingerprint(&found.task, &found.url)).collect();
+        let remembered: Vec<_> = {
             let mut memory = self.memory.locked();
-            links.retain(|(stamp, found)| {
-                let (id, nearest) = *memory.entry(era, stamp.id);
-                found.task.force || id != stamp.id.0 || nearest > rank
-            });
-        }
+            ids.iter().map(|id| *memory.entry(era, *id)).collect()
+        };
+        let unsure = found.into_iter().zip(ids).zip(remembered).filter_map(|((found, id), (known, nearest))| {
+            let stamp = || Stamp { depth, ..Stamp::new(id, run, Token::random()) };
+            (found.task.force || known != id.0 || nearest > rank).then(|| (stamp(), found))
+        });
+        let links: Vec<(Stamp, Found)> = unsure.collect();
         if links.is_empty() {
             return Ok(None);
         }

@@ -14,7 +14,7 @@ pub struct Filter {
     #[arg(long, value_delimiter = ',', value_parser = Filter::parse_reason)]
     pub reason: Vec<String>,
     /// Only this host
-    #[arg(long, value_parser = Filter::parse_host)]
+    #[arg(long, value_parser = values::host)]
     pub host: Option<String>,
     /// Only URLs that contain this text
     #[arg(long, value_name = "TEXT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
@@ -55,13 +55,6 @@ impl Filter {
         }
         let meant = nearest(&name, Reason::names().chain([UNKNOWN, "http_404", "http_5xx"])).unwrap_or_default();
         Err(format!("`{}` is not a reason; did you mean `{meant}`?", excerpt(text)))
-    }
-
-    /// Takes a URL or a port too, and keeps the host as the gate spells it.
-    pub fn parse_host(text: &str) -> Result<String, String> {
-        let url = url::Url::parse(&if text.contains("://") { text.to_owned() } else { format!("http://{text}") });
-        let url = url.map_err(|_| format!("`{}` is not a host name such as shop.example", excerpt(text)))?;
-        Ok(crate::task::host_of(&url).to_owned())
     }
 
     pub fn parse_time(text: &str) -> Result<DateTime<Utc>, String> {

@@ -3,6 +3,10 @@
 use std::time::Duration;
 
 use reqwest::header::HeaderValue;
+use url::Url;
+
+use crate::task::host_of;
+use crate::text::excerpt;
 
 /// Longer times overflow clocks, and mean "never" anyway.
 const LONGEST: Duration = Duration::from_secs(10 * 365 * 86_400);
@@ -41,6 +45,13 @@ pub fn name(text: &str) -> Result<String, String> {
     } else {
         Err("expected up to 64 letters, digits, dots, dashes and underscores; `amq` is RabbitMQ's own".to_owned())
     }
+}
+
+/// Takes a URL or a port too, and keeps the host as the gate spells it.
+pub fn host(text: &str) -> Result<String, String> {
+    let url = Url::parse(&if text.contains("://") { text.to_owned() } else { format!("http://{text}") });
+    let url = url.map_err(|_| format!("`{}` is not a host name such as shop.example", excerpt(text)))?;
+    Ok(host_of(&url).to_owned())
 }
 
 pub fn header_value(text: &str) -> Result<String, String> {

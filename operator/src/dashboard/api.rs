@@ -9,6 +9,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use leveret_common::dead_letters::{Action, Filter};
 use leveret_common::fingerprint::Fingerprint;
+use leveret_common::settings::values;
 use leveret_common::task::TaskError;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -89,7 +90,7 @@ impl Choice {
                 .map(|reason| Filter::parse_reason(reason))
                 .collect::<Result<_, _>>()
                 .map_err(bad)?,
-            host: given(&self.host).as_deref().map(Filter::parse_host).transpose().map_err(bad)?,
+            host: given(&self.host).as_deref().map(values::host).transpose().map_err(bad)?,
             url: given(&self.url),
             ..Filter::default()
         })

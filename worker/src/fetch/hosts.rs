@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
-use leveret_common::dead_letters::Filter;
 use leveret_common::settings::{SettingsFile, values};
 use leveret_common::store::HostLimits;
 use reqwest::header::HeaderMap;
@@ -49,7 +48,7 @@ impl HostTables {
         file.check_keys(&["hosts", "*"], &["rate", "concurrency", "headers", "cookies", "proxy"]).map_err(hint)?;
         let mut tables = Self::default();
         for (name, table) in file.read::<Document>()?.hosts {
-            let host = Filter::parse_host(name.get_ref()).map_err(|cause| file.error_at(name.span(), cause))?;
+            let host = values::host(name.get_ref()).map_err(|cause| file.error_at(name.span(), cause))?;
             if host.contains('*') || host.starts_with('.') {
                 return Err(file.error_at(name.span(), "a host's table takes one exact name, with no wildcard"));
             }

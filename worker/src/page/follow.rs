@@ -1,9 +1,11 @@
 //! Chooses the links of a page that the crawl follows.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::hash::BuildHasher;
 
 use dom_query::{NodeId, NodeRef};
+use indexmap::IndexMap;
+use indexmap::map::Entry;
 use leveret_common::task::host_of;
 use url::Url;
 
@@ -48,7 +50,8 @@ pub(super) fn choose(source: &Source, rules: &Rules) -> (Vec<Link>, usize) {
     {
         return (Vec::new(), 0);
     }
-    let mut chosen = Chosen { source, links: Vec::new(), places: HashMap::new(), trapped: HashSet::new() };
+    let links = IndexMap::with_capacity(source.anchors().list.len().min(MAX_LINKS_A_PAGE));
+    let mut chosen = Chosen { source, links, trapped: HashSet::new() };
     if active.iter().all(|rule| rule.select.is_none()) {
         for anchor in source.anchors().list.iter().filter(|anchor| !anchor.nofollow) {
             chosen.offer(&anchor.href, active.iter().copied());
@@ -69,9 +72,7 @@ pub(super) fn choose(source: &Source, rules: &Rules) -> (Vec<Link>, usize) {
 
 struct Chosen<'s, 'a> {
     source: &'s Source<'a>,
-    links: Vec<(Url, &'s FollowRule)>,
-    /// Where each URL is in `links`.
-    places: HashMap<String, usize>,
+    links: IndexMap<Url, &'s FollowRule>,
     /// Hashes, because these URLs can be many and long, and are only counted.
     trapped: HashSet<u64>,
 }
@@ -81,16 +82,14 @@ impl<'s> Chosen<'s, '_> {
         let Some(url) = web_url(self.source, reference) else { return };
         let takers = rules.filter(|rule| rule.takes(&url, self.source.page.scope));
         let Some(rule) = takers.max_by_key(|rule| rule.rank()) else { return };
-        match self.places.get(url.as_str()) {
-            Some(&place) if rule.rank() > self.links[place].1.rank() => self.links[place].1 = rule,
-            Some(_) => {}
-            None if self.links.len() == MAX_LINKS_A_PAGE || is_trap(&url) => {
-                self.trapped.insert(self.places.hasher().hash_one(url));
+        let is_full = self.links.len() == MAX_LINKS_A_PAGE;
+        match self.links.entry(url) {
+            Entry::Occupied(mut link) if rule.rank() > link.get().rank() => *link.get_mut() = rule,
+            Entry::Occupied(_) => {}
+            Entry::Vacant(link) if is_full || is_trap(link.key()) => {
+                self.trapped.insert(self.trapped.hasher().hash_one(link.key()));
             }
-            None => {
-                self.places.insert(url.as_str().to_owned(), self.links.len());
-                self.links.push((url, rule));
-            }
+            Entry::Vacant(link) => _ = link.insert(rule),
         }
     }
 }

@@ -66,7 +66,7 @@ impl<'a> Tags<'a> {
         let mut rest = &self.html[start + 1 + usize::from(closing)..];
         let name = take_until(&mut rest, ends_name);
         let after_name = rest;
-        while next_attribute(&mut rest).is_some() {}
+        while !rest.starts_with(b">") && next_attribute(&mut rest).is_some() {}
         rest = rest.strip_prefix(b">")?;
         let attributes = &after_name[..after_name.len() - rest.len() - 1];
         let (self_closing, end) = (attributes.ends_with(b"/"), self.html.len() - rest.len());
