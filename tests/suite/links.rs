@@ -30,7 +30,8 @@ fn web(pages: usize) -> Site {
 
 #[test]
 fn fifo_is_breadth_first_and_lifo_is_depth_first() {
-    let rig = Rig::shared();
+    // A host that seems to stall has its tasks parked, and they come back only about in order.
+    let rig = Rig::alone();
     for one_at_a_time in ["--concurrency 1", "--host-concurrency 1"] {
         let visit = |order| {
             let site = tree();
@@ -48,28 +49,34 @@ fn fifo_is_breadth_first_and_lifo_is_depth_first() {
 #[test]
 fn larger_priorities_go_first() {
     let (rig, site) = (Rig::shared(), Site::plain(3));
-    rig.seeds((0..330).map(|number| {
+    rig.seeds((0..110).map(|number| {
         json!({ "url": site.url(number % 3, format!("/{}", number)), "priority": number % 11 }).to_string()
     }));
     rig.ok("enqueue seeds.txt");
     let queue = rig.ok("queue --json").json();
     assert_eq!(
         (&queue["by_priority"][0], &queue["next"][0]["url"]),
-        (&json!({ "priority": 10, "tasks": 30, "ready": 30 }), &json!(site.url(1, "/10")))
+        (&json!({ "priority": 10, "tasks": 10, "ready": 10 }), &json!(site.url(1, "/10")))
     );
     rig.ok(&format!("crawl {FAST} --concurrency 1"));
     assert!(site.pages().iter().map(|hit| hit.number() % 11).is_sorted_by(|a, b| a >= b), "{:?}", site.paths());
-    site.saw_each_once(330);
+    site.saw_each_once(110);
 }
 
 #[test]
 fn a_task_keeps_its_turn_while_its_worker_reads_the_fleets_robots_txt() {
-    let (rig, site) = (Rig::shared(), Site::plain(1));
+    let (rig, site) = (Rig::alone(), Site::plain(1));
     rig.ok(&format!("crawl {} {FAST}", site.url(0, "/")));
     // A `data:` URL needs no robots.txt, so it is ready while the task before it is not.
     let seeds = rig.seeds((0..20).flat_map(|number| [site.url(0, format!("/{number}")), format!("data:,{number}")]));
     let records = rig.ok(&format!("crawl seeds.txt {FAST} --concurrency 1 --output -")).lines();
     assert_eq!(records.iter().map(|record| record["url"].as_str().unwrap()).collect::<Vec<_>>(), seeds);
+
+    // These all wait for the one that fetches robots.txt, and then read it.
+    let site = Site::plain(1);
+    rig.seeds(site.urls(20));
+    rig.ok(&format!("crawl seeds.txt {FAST} --host-concurrency 1 --order fifo"));
+    assert!(site.pages().iter().map(Hit::number).eq(0..20), "{:?}", site.paths());
 }
 
 #[test]

@@ -34,6 +34,7 @@ enum Event {
     Ask(Box<Ask>),
     SlotBack(Arc<str>, Option<SlotReport>),
     PermitBack,
+    TurnBack,
     Release(Release),
     Verdict(Verdict, oneshot::Sender<()>),
     /// Sends what is pending, gives up the holder's name, and ends the rounds.
@@ -54,9 +55,8 @@ pub(crate) struct Reply {
     pub run: Run,
     pub lease: Option<Lease>,
     pub slot: Option<Slot>,
-    /// With `Answer::RobotsKnown`, the permit that the task would have had. Keeping it until the task has claimed
-    /// again lets no later task take its turn.
-    pub turn: Option<Permit>,
+    /// Comes with `Answer::RobotsKnown`, for a task that has not started.
+    pub turn: Option<Turn>,
 }
 
 fn stopped() -> Error {
@@ -100,8 +100,17 @@ impl Gate {
     }
 }
 
+/// Lets no other task start. Its holder reads the fleet's robots.txt and claims again, and so keeps its place.
+pub(crate) struct Turn(mpsc::UnboundedSender<Event>);
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        let _ = self.0.send(Event::TurnBack);
+    }
+}
+
 /// Counts against `--concurrency`.
-pub(crate) struct Permit(mpsc::UnboundedSender<Event>);
+struct Permit(mpsc::UnboundedSender<Event>);
 
 impl Drop for Permit {
     fn drop(&mut self) {

@@ -13,7 +13,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tracing::warn;
 
 use super::waiting::{Room, Waiting};
-use super::{Ask, Event, Gate, Lease, Permit, Reply, Slot};
+use super::{Ask, Event, Gate, Lease, Permit, Reply, Slot, Turn};
 use crate::options::WorkerOptions;
 
 const REVIEW_EVERY: Duration = Duration::from_millis(100);
@@ -33,6 +33,7 @@ pub(crate) struct Rounds {
     run: Run,
     waiting: Waiting,
     permits: usize,
+    turns: usize,
     leases: u64,
     /// A task is running alone.
     exclusive: bool,
@@ -73,6 +74,7 @@ impl Rounds {
             run: Run::default(),
             waiting: Waiting::default(),
             permits: options.concurrency.into(),
+            turns: 0,
             leases: 0,
             exclusive: false,
             extra: 0,
@@ -126,7 +128,7 @@ impl Rounds {
     }
 
     fn room(&self) -> Room {
-        let claims = if self.exclusive || self.permits == 0 { 0 } else { self.permits + self.extra };
+        let claims = if self.exclusive || self.turns > 0 || self.permits == 0 { 0 } else { self.permits + self.extra };
         Room { claims, is_empty: self.leases == 0 && self.permits > 0 }
     }
 
@@ -134,6 +136,7 @@ impl Rounds {
         match event {
             Event::Ask(ask) => self.waiting.add(ask),
             Event::PermitBack => self.permits += 1,
+            Event::TurnBack => self.turns -= 1,
             Event::SlotBack(host, report) => {
                 match self.holding.get_mut(&host) {
                     Some(slots @ 2..) => *slots -= 1,
@@ -245,18 +248,22 @@ impl Rounds {
     fn reply(&mut self, Ask { claim, reply, .. }: Ask, answer: Answer, now: Instant) {
         let gets_lease = !claim.has_lease && matches!(answer, Answer::Go { .. } | Answer::Crashed | Answer::GivenUp(_));
         let lease = gets_lease.then(|| {
+            self.permits -= 1;
             self.count_leases(1);
             self.exclusive |= claim.alone;
             Lease {
                 gate: self.gate.clone(),
                 key: claim.key,
                 serial: claim.serial,
-                permit: Some(self.permit()),
+                permit: Some(Permit(self.gate.events.clone())),
                 settled: false,
                 kept_for: None,
             }
         });
-        let turn = (!claim.has_lease && answer == Answer::RobotsKnown).then(|| self.permit());
+        let turn = (!claim.has_lease && answer == Answer::RobotsKnown).then(|| {
+            self.turns += 1;
+            Turn(self.gate.events.clone())
+        });
         let slot = match (answer, claim.host) {
             (Answer::Go { delay, .. }, Some(host)) => {
                 *self.holding.entry(host.clone()).or_default() += 1;
@@ -266,10 +273,5 @@ impl Rounds {
         };
         // If the task has gone, the reply is dropped, and its lease and slot come back.
         let _ = reply.send(Reply { answer, run: self.run, lease, slot, turn });
-    }
-
-    fn permit(&mut self) -> Permit {
-        self.permits -= 1;
-        Permit(self.gate.events.clone())
     }
 }
