@@ -179,7 +179,7 @@ pub async fn peek(crawl: &Crawl, most: usize) -> Result<Vec<(Queue, Task)>> {
             let mut subscription = Subscription::open(&crawl.broker, "look").await?;
             let held = subscription.look(queue, (most - tasks.len()).min(count as usize), PEEK_TIME).await?;
             tasks.extend(held.iter().filter_map(|delivery| Some((queue, Task::from_message(&delivery.body).ok()?.0))));
-            subscription.close().await;
+            subscription.close().await?;
         }
     }
     Ok(tasks)

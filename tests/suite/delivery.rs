@@ -261,7 +261,10 @@ fn tasks_from_another_client_are_fetched_and_what_is_no_task_is_dead_lettered() 
         .to_vec();
     bodies.extend([b"\xff\x1b[2Jnonsense".to_vec(), b"{\"url\": 7}".to_vec(), Vec::new()]);
     rig.ok("pause");
-    until("it has paused", || rig.status()["workers"][0]["consuming"] == false);
+    until("it has paused", || {
+        let worker = &rig.status()["workers"][0];
+        worker["state"] == "paused" && worker["consuming"] == false
+    });
     amqp::publish(&rig, "url_tasks", &bodies);
     rig.ok("resume");
     worker.wait().because("finished");

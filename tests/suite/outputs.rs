@@ -40,7 +40,7 @@ fn parsed(texts: Vec<String>) -> Vec<Value> {
 fn folders_plain_or_compressed_and_rotated() {
     for compress in ["none", "gzip", "zstd"] {
         let rig = Rig::shared();
-        survives_kills(&rig, &format!("--compress {compress} --rotate-size 10KB"), &[], || {
+        survives_kills(&rig, &format!("--compress {compress} --rotate-size 2KB"), &[], || {
             items_of(rig.ok("export").lines())
         });
         assert!(std::fs::read_dir(rig.path("results")).unwrap().count() > 5);

@@ -3,7 +3,7 @@
 use std::io;
 use std::net::{Shutdown, TcpStream, ToSocketAddrs};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use lapin::protocol::{AMQPErrorKind, AMQPHardError, AMQPSoftError};
 use lapin::tcp::{HandshakeResult, TLSConfig};
@@ -23,6 +23,8 @@ pub(super) struct Link {
     pub channel: Channel,
     pub node: Node,
     pub version_checked: bool,
+    /// How long one exchange with the node took when it was opened.
+    pub round_trip: Duration,
     _socket: Socket,
 }
 
@@ -54,8 +56,9 @@ impl Link {
         let dial = Box::new(move |uri: &AMQPUri| dial(uri, ca.as_deref(), &kept));
         let opening = timeout(CONNECT_TIME * 2, Connection::connector(uri.clone(), dial, properties));
         let connection = opening.await.map_err(|_| node.silent())?.map_err(|error| node.refusal(uri, &error))?;
+        let start = Instant::now();
         let channel = node.call(connection.create_channel()).await?;
-        Ok(Self { connection, channel, node, version_checked: false, _socket: socket })
+        Ok(Self { connection, channel, node, version_checked: false, round_trip: start.elapsed(), _socket: socket })
     }
 
     /// Runs a passive declare. `None` means that the thing does not exist, which also costs the channel.

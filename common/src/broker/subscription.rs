@@ -32,6 +32,7 @@ pub struct Delivery {
 }
 
 struct Receipt {
+    queue: Queue,
     tag: u64,
     settlement: Settlement,
     settler: mpsc::UnboundedSender<Order>,
@@ -47,14 +48,14 @@ enum Settlement {
 }
 
 enum Order {
-    Settle(u64, Settlement),
-    Flush(oneshot::Sender<()>),
+    Settle(Queue, u64, Settlement),
+    Flush(oneshot::Sender<Vec<Queue>>),
 }
 
 impl Drop for Receipt {
     fn drop(&mut self) {
         // If the channel is gone, the broker has taken the message back already.
-        let _ = self.settler.send(Order::Settle(self.tag, self.settlement));
+        let _ = self.settler.send(Order::Settle(self.queue, self.tag, self.settlement));
     }
 }
 
@@ -138,8 +139,6 @@ impl Subscription {
 
     /// Holds the first `wanted` messages of `queue`, or fewer if none comes for `patience`. Those that are not acked
     /// go back, in order, at the close.
-    ///
-    /// It does not ask whether the queue is empty, because a busy quorum queue answers that with a zero.
     pub async fn look(&mut self, queue: Queue, wanted: usize, patience: Duration) -> Result<Vec<Delivery>> {
         let (mut held, mut asked) = (Vec::with_capacity(wanted), 0);
         while held.len() < wanted {
@@ -160,49 +159,61 @@ impl Subscription {
 
     /// Ends when the broker has been sent every settlement so far.
     pub async fn flush(&self) {
-        let (flushed, wait) = oneshot::channel();
-        let _ = self.settler.send(Order::Flush(flushed));
-        let _ = timeout(CALL_TIME, wait).await;
+        let _ = timeout(CALL_TIME, self.settled_queues()).await;
     }
 
-    /// Ends when `queue` has been told of every ack so far. A channel holds acks back while 32 of its commands await
-    /// the queue, and drops them if it is closed. A get waits for all earlier commands, which lets the rest go.
-    pub async fn confirm_acks(&self, queue: Queue) -> Result<()> {
-        self.flush().await;
-        let (Link { channel, node, .. }, name) = (&self.link, queue.name(&self.prefix));
-        for _ in 0..3 {
+    /// The queues that a message has been acked or dead-lettered from, once all of that has been sent.
+    async fn settled_queues(&self) -> Vec<Queue> {
+        let (flushed, wait) = oneshot::channel();
+        let _ = self.settler.send(Order::Flush(flushed));
+        wait.await.unwrap_or_default()
+    }
+
+    /// The broker takes back whatever is still unsettled. After an error, that may include the latest acks' messages.
+    pub async fn close(self) -> Result<()> {
+        let confirmed = timeout(CALL_TIME, self.confirm_acks()).await.unwrap_or_else(|_| Err(self.link.node.silent()));
+        self.settling.abort();
+        self.link.close().await;
+        confirmed
+    }
+
+    /// A channel holds acks back while 32 of its commands await the queue, and drops them if it is closed. A get
+    /// waits for all earlier commands, which lets the rest go.
+    async fn confirm_acks(&self) -> Result<()> {
+        let (Link { channel, node, .. }, queues) = (&self.link, self.settled_queues().await);
+        if self.settling.is_finished() {
+            return Err(node.away("the channel was closed"));
+        }
+        for queue in queues.iter().flat_map(|queue| [queue; 3]) {
             // A message that it gets goes back at the close.
-            node.call(channel.basic_get(&name, Default::default())).await?;
+            node.call(channel.basic_get(&queue.name(&self.prefix), Default::default())).await?;
             tokio::time::sleep(ACK_PACE).await;
         }
         Ok(())
     }
-
-    /// The broker takes back whatever is still unsettled.
-    pub async fn close(self) {
-        self.flush().await;
-        // Acks that the channel still holds back would only make harmless second deliveries, but need not.
-        tokio::time::sleep(ACK_PACE * 5).await;
-        self.settling.abort();
-        self.link.close().await;
-    }
 }
 
 fn wrap(delivery: lapin::message::Delivery, queue: Queue, settler: &mpsc::UnboundedSender<Order>) -> Delivery {
-    let receipt = Receipt { tag: delivery.delivery_tag, settlement: Settlement::HandBack, settler: settler.clone() };
+    let receipt =
+        Receipt { queue, tag: delivery.delivery_tag, settlement: Settlement::HandBack, settler: settler.clone() };
     Delivery { body: delivery.data, queue, redelivered: delivery.redelivered, receipt }
 }
 
 /// Sends settlements in batches, with one frame for a whole run of acks where it can.
 async fn settle(channel: Channel, mut inbox: mpsc::UnboundedReceiver<Order>) {
-    let (mut orders, mut tags) = (Vec::new(), Tags::default());
+    let (mut orders, mut tags, mut queues) = (Vec::new(), Tags::default(), Vec::new());
     while inbox.recv_many(&mut orders, 4096).await > 0 {
         let (mut acks, mut nacks, mut flushes) = (Vec::new(), Vec::new(), Vec::new());
         for order in orders.drain(..) {
+            if let Order::Settle(queue, _, Settlement::Ack | Settlement::DeadLetter) = order
+                && !queues.contains(&queue)
+            {
+                queues.push(queue);
+            }
             match order {
-                Order::Settle(_, Settlement::Leave) => {}
-                Order::Settle(tag, Settlement::Ack) => acks.push(tag),
-                Order::Settle(tag, other) => nacks.push((tag, other == Settlement::HandBack)),
+                Order::Settle(.., Settlement::Leave) => {}
+                Order::Settle(_, tag, Settlement::Ack) => acks.push(tag),
+                Order::Settle(_, tag, other) => nacks.push((tag, other == Settlement::HandBack)),
                 Order::Flush(flushed) => flushes.push(flushed),
             }
         }
@@ -218,7 +229,7 @@ async fn settle(channel: Channel, mut inbox: mpsc::UnboundedReceiver<Order>) {
             return;
         }
         for flushed in flushes {
-            let _ = flushed.send(());
+            let _ = flushed.send(queues.clone());
         }
         if is_busy {
             tokio::time::sleep(ACK_PACE).await;

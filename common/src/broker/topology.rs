@@ -1,6 +1,6 @@
 //! The queues of a crawl: their names, their arguments, and which one a task waits in.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use lapin::ExchangeKind;
 use lapin::options::{ExchangeDeclareOptions, QueueDeclareOptions};
@@ -16,6 +16,9 @@ const TOPOLOGY_FORMAT: u32 = 1;
 pub const WAITS: u8 = 16;
 /// A quorum queue younger than this can vanish in a broker crash, with messages that were confirmed.
 const AGE_OF_SAFETY: Duration = Duration::from_secs(2);
+/// A quorum queue that is too busy to count its messages in this time is reported as empty, so it is asked again.
+const COUNT_TIME: Duration = Duration::from_millis(250);
+const MOST_COUNTS: usize = 40;
 /// Brokers disagree on how to say "no limit", and every look at a queue counts as a delivery.
 const DELIVERY_LIMIT: i64 = 2_000_000_000;
 
@@ -123,8 +126,19 @@ impl Depths {
 
 pub(super) async fn depth(link: &mut Link, name: &str) -> Result<Option<Depth>> {
     let (channel, passive) = (link.channel.clone(), QueueDeclareOptions { passive: true, ..Default::default() });
-    let queue = link.probe(channel.queue_declare(name, passive, FieldTable::default())).await?;
-    Ok(queue.map(|queue| Depth { messages: queue.message_count().into(), consumers: queue.consumer_count() }))
+    let mut depth = None;
+    for _ in 0..MOST_COUNTS {
+        let start = Instant::now();
+        let queue = link.probe(channel.queue_declare(name, passive, FieldTable::default())).await?;
+        let took = start.elapsed();
+        depth = queue.map(|queue| Depth { messages: queue.message_count().into(), consumers: queue.consumer_count() });
+        if took < COUNT_TIME + link.round_trip / 2
+            || depth.is_none_or(|depth| depth.messages > 0 || depth.consumers > 0)
+        {
+            break;
+        }
+    }
+    Ok(depth)
 }
 
 pub(super) async fn depths(link: &mut Link, prefix: &str) -> Result<Depths> {

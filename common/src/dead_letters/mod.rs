@@ -136,10 +136,7 @@ async fn review_alone(crawl: &Crawl, filter: &Filter, action: Action) -> Result<
             crawl.store.drop_why(&gone).await?;
         }
     }
-    if action != Action::Look {
-        subscription.confirm_acks(Queue::Failed).await?;
-    }
-    subscription.close().await;
+    subscription.close().await?;
     if let Some(retrier) = producing {
         retrier.hold.release().await;
     }

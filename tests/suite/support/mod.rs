@@ -9,7 +9,7 @@ mod site;
 pub mod tls;
 
 use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
@@ -75,7 +75,8 @@ pub fn free_port() -> u16 {
     let next = || {
         7000 + (std::process::id() as u16 % 30 * 100 + NEXT.fetch_add(1, std::sync::atomic::Ordering::Relaxed)) % 3000
     };
-    std::iter::repeat_with(next).find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+    // A probe that listened could live on for a moment in a child that another test is starting.
+    std::iter::repeat_with(next).find(|port| TcpStream::connect(("127.0.0.1", *port)).is_err()).unwrap()
 }
 
 pub fn await_port(port: u16) {

@@ -19,7 +19,7 @@ use leveret_common::record::{Failure, Reason};
 use leveret_common::settings::SiteOptions;
 use leveret_common::task::{Task, host_of};
 use reqwest::Method;
-use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
+use reqwest::header::{CONNECTION, CONTENT_TYPE, HeaderMap, HeaderValue};
 use url::Url;
 
 use clients::Clients;
@@ -125,6 +125,10 @@ impl Fetcher {
         let is_head = method == Method::HEAD;
         let mut request = self.clients.get(&target.url, proxy)?.request(method, target.url.clone());
         request = request.headers(self.headers.of(task, target));
+        // Some proxies close after each answer without saying so, and the next request would pay with an attempt.
+        if proxy.is_some_and(|proxy| proxy.answers_for(&target.url)) {
+            request = request.header(CONNECTION, "close");
+        }
         if target.method(task) != "GET" && !is_head || !target.body(task).is_empty() {
             request = request.body(target.body(task).to_owned());
         }

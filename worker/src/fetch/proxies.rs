@@ -92,7 +92,7 @@ impl Proxy {
     }
 
     /// Through a tunnel, every status is the site's own.
-    fn answers_for(&self, url: &Url) -> bool {
+    pub fn answers_for(&self, url: &Url) -> bool {
         url.scheme() == "http" && self.url.scheme().starts_with("http")
     }
 

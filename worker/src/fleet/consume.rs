@@ -36,7 +36,8 @@ pub(super) async fn consume(worker: Arc<Worker>) -> Result<()> {
     tasks.close();
     tasks.wait().await;
     if let Some(subscription) = subscription {
-        subscription.close().await;
+        // The ledger drops the next delivery of a task whose ack is lost.
+        let _ = subscription.close().await;
     }
     Ok(())
 }

@@ -52,6 +52,5 @@ async fn drain(worker: &Worker, queue: Queue, mut left: u64) -> Result<()> {
         worker.publisher.publish(messages).await?;
         deliveries.into_iter().for_each(|delivery| delivery.ack());
     }
-    subscription.close().await;
-    Ok(())
+    subscription.close().await
 }
