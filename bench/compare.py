@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import os
 import shutil
 import statistics
@@ -24,7 +25,7 @@ WORKLOADS = {
     "links": "following 50 links a page",
     "rules": "rules on 200 KB pages",
 }
-URLS = {"fast": 40_000, "slow": 40_000, "links": LINKED_PAGES, "rules": 3000}
+URLS = {"fast": 100_000, "slow": 100_000, "links": LINKED_PAGES, "rules": 10_000}
 Figures = dict[str, float]
 
 
@@ -67,23 +68,26 @@ def measure(stage: Stage, name: str, workload: str, seconds: float) -> Figures:
         # A peer is stopped before it gets this far, and filling its queue is slow.
         urls = urls[: int(seconds * 4000)]
     workers = CONTENDERS[name].start(stage, workload, urls[:1] if workload == "links" else urls)
-    before = {service: cpu_seconds(process) for service, process in stage.services.items()}
-    first, memory, last_news = None, 0.0, time.monotonic()
-    while results.count < len(urls) + (name == "scrapy-redis" and workload == "links"):
+    parts = {service: [process] for service, process in stage.services.items()} | {"worker": workers}
+
+    def used() -> Figures:
+        return {part: sum(map(cpu_seconds, processes)) for part, processes in parts.items()}
+
+    def await_results() -> None:
+        count, since = results.count, time.monotonic()
+        while results.poll() == count:
+            assert time.monotonic() - since < 30, (stage.folder / "log").read_text()[-2000:]
+            time.sleep(0.05)
+
+    await_results()
+    early, before, memory = results.count, used(), 0.0
+    is_timed = workload == "rules" or name != "Leveret" and workload != "links"
+    end = time.monotonic() + seconds if is_timed else math.inf
+    while results.count < len(urls) + (name == "scrapy-redis" and workload == "links") and time.monotonic() < end:
         time.sleep(0.1)
         memory = max(memory, *map(peak_megabytes, workers))
-        if results.count < results.poll():
-            last_news = time.monotonic()
-            first = first or last_news
-        assert time.monotonic() - last_news < 30, (stage.folder / "log").read_text()[-2000:]
-        if (
-            first
-            and (workload == "rules" or name != "Leveret" and workload != "links")
-            and time.monotonic() - first > seconds
-        ):
-            break
-    spent = {service: cpu_seconds(process) - before[service] for service, process in stage.services.items()}
-    spent["worker"], counted = sum(map(cpu_seconds, workers)), results.poll()
+        await_results()
+    costs = {f"{part} µs": (cpu - before[part]) / (results.count - early) * 1e6 for part, cpu in used().items()}
     for worker in workers:
         worker.terminate() if name == "Leveret" else worker.kill()
     psutil.wait_procs(workers)
@@ -93,7 +97,6 @@ def measure(stage: Stage, name: str, workload: str, seconds: float) -> Figures:
             for queue in ["url_tasks", *(f"url_tasks.wait.{1 << power}s" for power in range(16))]:
                 connection.channel().queue_purge(queue)
     times = results.checked_times(workload, urls)
-    costs = {f"{part} µs": cpu / counted * 1e6 for part, cpu in spent.items()}
     return {"URLs/s": (len(times) - 1) / (times[-1] - times[0]), "MB": memory} | costs
 
 
@@ -133,7 +136,7 @@ def main() -> None:
     parser.add_argument("--workload", action="append", choices=[*WORKLOADS, "enqueue"], help="default: all")
     parser.add_argument("--contender", action="append", choices=list(CONTENDERS), help="default: all")
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=3, help="how long a slow contender runs")
+    parser.add_argument("--seconds", type=float, default=10, help="how long a slow contender runs")
     parser.add_argument("--chart", type=Path, help="write the medians to this SVG file")
     options = parser.parse_args()
     warnings.simplefilter("ignore", DeprecationWarning)

@@ -34,17 +34,18 @@ def work(stage: Stage, count: int, options: list[str], marks: int = 1) -> None:
     store = redis.from_url(stage.environment["REDIS_URL"])
     counts = f"leveret:{{}}:run:{int(store.hget('leveret:{}:meta', 'run'))}:counts"
     worker, start, files = stage.start([LEVERET, "worker", *options]), time.monotonic(), 0
+    site_before = cpu_seconds(stage.services["nginx"])
     for mark in range(1, marks + 1):
         while (done := int(store.hget(counts, "fetched") or 0)) < count * mark // marks:
-            assert worker.poll() is None and not store.hget(counts, "failed"), (stage.folder / "log").read_text()[
-                -2000:
-            ]
+            is_well = worker.poll() is None and not store.hget(counts, "failed")
+            assert is_well, (stage.folder / "log").read_text()[-2000:]
             files = max(files, worker.num_fds())
             time.sleep(0.1)
         rate, now = done / (time.monotonic() - start), worker.memory_info().rss / 1e6
-        print(
-            f"  {done:9,} done, {rate:,.0f}/s so far, {now:.0f} MB, peak {peak_megabytes(worker):.0f} MB, {files} files"
-        )
+        # nginx does the same for every URL, so its cost shows when the machine itself has slowed down.
+        site = (cpu_seconds(stage.services["nginx"]) - site_before) / done * 1e6
+        memory = f"{now:.0f} MB, peak {peak_megabytes(worker):.0f} MB"
+        print(f"  {done:9,} done, {rate:,.0f}/s so far (nginx {site:.0f} µs), {memory}, {files} files", flush=True)
     worker.terminate()
     worker.wait()
 
@@ -62,7 +63,7 @@ def ten_million(stage: Stage) -> None:
 
 
 def million(stage: Stage) -> None:
-    for count, marks in (100_000, 1), (1_000_000, 5):
+    for count, marks in (100_000, 1), (100_000, 1), (1_000_000, 10), (100_000, 1), (100_000, 1):
         enqueue(stage, "fast", count)
         work(stage, count, OPTIONS, marks)
 

@@ -20,15 +20,15 @@ LEVERET = str(BENCH.parent / "target/release/leveret")
 #: Every guarantee stays on: robots.txt, the gate, the lease, the ledger, and the sync before the ack.
 OPTIONS = ["--allow-private", "--save", "none", "--host-rate", "0", "--host-concurrency", "8"]
 TITLE = "A page of the benchmark"
-LINKED_PAGES = 5000
+LINKED_PAGES = 10_000
 ROWS = 20
 
 NGINX = """
 load_module /usr/lib/nginx/modules/ngx_http_echo_module.so;
-daemon off; user USER; pid nginx.pid; worker_rlimit_nofile 16000;
-events { worker_connections 15000; }
+daemon off; user USER; pid nginx.pid; worker_rlimit_nofile 20000;
+events { worker_connections 8000; }
 http {
-    access_log off; sendfile on; tcp_nopush on; keepalive_requests 1000000; open_file_cache max=9000;
+    access_log off; sendfile on; tcp_nopush on; keepalive_requests 1000000; open_file_cache max=11000;
     default_type "text/html; charset=utf-8";
     client_body_temp_path tmp; proxy_temp_path tmp; fastcgi_temp_path tmp; uwsgi_temp_path tmp; scgi_temp_path tmp;
     server {
