@@ -74,7 +74,17 @@ impl Intake {
 
     /// What the ledger knows of each task, given with its depth. One that comes twice counts as queued the second time.
     pub async fn ask(&self, run: Run, entries: &[(LedgerKey, u32)]) -> Result<Vec<Known>> {
-        let mut answers = self.store.known(run, self.revisit, entries).await?;
+        let (mut places, mut distinct) = (HashMap::with_capacity(entries.len()), Vec::with_capacity(entries.len()));
+        let mut place = |entry: &(LedgerKey, u32)| {
+            *places.entry(*entry).or_insert_with(|| {
+                distinct.push(*entry);
+                distinct.len() - 1
+            })
+        };
+        let places: Vec<usize> = entries.iter().map(&mut place).collect();
+        let known =
+            if distinct.is_empty() { Vec::new() } else { self.store.known(run, self.revisit, &distinct).await? };
+        let mut answers: Vec<Known> = places.into_iter().map(|place| known[place]).collect();
         let mut nearest = HashMap::new();
         for ((key, depth), known) in entries.iter().zip(&mut answers).filter(|(_, known)| **known == Known::No) {
             if nearest.get(key).is_some_and(|earlier| !self.revisit || earlier <= depth) {

@@ -133,7 +133,7 @@ pub(crate) struct Outputs {
 
 impl Outputs {
     pub async fn start(places: Places, options: &WorkerOptions, crawl: &Crawl) -> Result<Self> {
-        let stalls = Stalls::default();
+        let (stalls, spare) = (Stalls::default(), options.prefetch().saturating_sub(options.concurrency).into());
         let (shape, sink) = match places.records {
             Records::Place(Place::Folder(path)) => {
                 (Shape::Lines, Sink::Folder(Folder::new(path, "jsonl", options.compress, options.rotate_size, None)))
@@ -148,11 +148,11 @@ impl Outputs {
         };
         let warc = options.warc.clone().map(|path| {
             let folder = Folder::new(path, "warc.gz", Compression::None, options.rotate_size, Some(warc::opening));
-            Writer::start(Sink::Folder(folder), stalls.clone())
+            Writer::start(Sink::Folder(folder), stalls.clone(), 0)
         });
         let budget = (options.memory_budget / 1024).clamp(1, u64::from(u32::MAX >> 3)) as u32;
         Ok(Self {
-            records: Writer::start(sink, stalls.clone()),
+            records: Writer::start(sink, stalls.clone(), spare),
             files: places.files.map(|place| Files::new(place, stalls.clone())),
             memory: Arc::new(Semaphore::new(budget as usize)),
             shape,

@@ -18,8 +18,10 @@ use super::{Entry, Stalls};
 use crate::options::{Compression, WorkerOptions};
 
 const BATCH_BYTES: usize = 8 * 1024 * 1024;
-/// Under load, writes keep this distance.
+/// Under load, writes keep this distance, and twice this while there are deliveries to spare.
 const PACE: Duration = Duration::from_millis(20);
+/// This many records in one `PACE` are a load that a longer pause saves work on.
+const CROWD: usize = 16;
 /// Each batch is an object, and S3 charges by the request.
 const BUCKET_LINGER: Duration = Duration::from_secs(1);
 
@@ -36,7 +38,8 @@ type Pending = (Entry, oneshot::Sender<Result<()>>);
 pub(super) struct Writer(mpsc::UnboundedSender<Pending>);
 
 impl Writer {
-    pub fn start(mut sink: Sink, stalls: Stalls) -> Self {
+    /// `spare` tasks can wait for a write without holding up any request.
+    pub fn start(mut sink: Sink, stalls: Stalls, spare: usize) -> Self {
         let (sender, mut inbox) = mpsc::unbounded_channel::<Pending>();
         tokio::spawn(async move {
             while let Some(first) = inbox.recv().await {
@@ -53,6 +56,9 @@ impl Writer {
                 drop(entries);
                 if is_light {
                     tokio::time::sleep_until(start + PACE).await;
+                    if (CROWD..spare / 3).contains(&inbox.len()) {
+                        tokio::time::sleep_until(start + 2 * PACE).await;
+                    }
                 }
             }
         });

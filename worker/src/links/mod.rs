@@ -1,17 +1,20 @@
 //! Brings the links that pages gave into the crawl, for many pages at a time.
 
-use std::sync::Mutex;
+mod memory;
+
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use leveret_common::fingerprint::Fingerprint;
 use leveret_common::intake::{Intake, Offer};
 use leveret_common::store::{Known, LedgerKey, Store};
-use leveret_common::task::{Run, Stamp, Task, Token, host_of};
+use leveret_common::task::{Stamp, Task, Token, host_of};
 use leveret_common::{Error, Locked, Result};
 use serde_json::value::RawValue;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 use url::Url;
+
+use memory::{Memory, Sighting};
 
 use crate::fleet::Worker;
 use crate::life::Job;
@@ -24,8 +27,6 @@ const PACE: Duration = Duration::from_millis(15);
 const BATCH: usize = 4000;
 /// Each link gets a copy of its page's `meta`, so no more than this is published at once.
 const BATCH_BYTES: usize = 4 * 1024 * 1024;
-/// Links that the worker remembers as known, at 20 bytes each.
-const REMEMBERED: usize = 1 << 18;
 
 /// A link from a rule, or a task from the user's parser.
 pub(crate) struct Found {
@@ -57,7 +58,7 @@ struct Parent {
 
 struct Request {
     parent: Parent,
-    run: Run,
+    sighting: Sighting,
     links: Vec<(Stamp, Found)>,
     /// Gets the highest level that one of the links was published at.
     landed: oneshot::Sender<Result<Option<u8>>>,
@@ -65,32 +66,15 @@ struct Request {
 
 pub(crate) struct Links {
     requests: mpsc::UnboundedSender<Request>,
-    memory: Mutex<Memory>,
-}
-
-/// Most links of a site are on many of its pages, and asking Redis each time would cost more than the fetch.
-#[derive(Default)]
-struct Memory {
-    /// The run and the epoch that the entries are true in.
-    era: (Run, u64),
-    /// A link's place follows from its fingerprint, and a later link simply replaces it.
-    entries: Vec<([u8; 16], u32)>,
-}
-
-impl Memory {
-    fn entry(&mut self, era: (Run, u64), id: Fingerprint) -> &mut ([u8; 16], u32) {
-        if self.era != era || self.entries.is_empty() {
-            (self.era, self.entries) = (era, vec![([0; 16], 0); REMEMBERED]);
-        }
-        &mut self.entries[u128::from_be_bytes(id.0) as usize % REMEMBERED]
-    }
+    memory: Arc<Mutex<Memory>>,
 }
 
 impl Links {
     pub fn start(intake: Intake, store: Store, options: &WorkerOptions) -> Self {
         let (requests, inbox) = mpsc::unbounded_channel();
-        tokio::spawn(Batcher { intake, store, order: options.order, budget: options.host_budget }.run(inbox));
-        Self { requests, memory: Mutex::default() }
+        let (memory, order, budget) = (Arc::<Mutex<Memory>>::default(), options.order, options.host_budget);
+        tokio::spawn(Batcher { intake, store, order, budget, memory: memory.clone() }.run(inbox));
+        Self { requests, memory }
     }
 
     /// Ends when the broker has confirmed every new link. Returns the highest level among those.
@@ -99,23 +83,18 @@ impl Links {
             return Ok(None);
         }
         let (run, depth) = (job.stamp.run, job.stamp.depth.saturating_add(1));
-        let era = (run, worker.epoch());
-        // Without a depth limit, a known link is known at any depth.
-        let rank = if worker.options.page.max_depth.is_some() { depth } else { 0 };
+        let sighting =
+            Sighting { run, epoch: worker.epoch(), depth: worker.options.page.max_depth.map_or(0, |_| depth) };
         let ids: Vec<_> = found.iter().map(|found| worker.crawl.fingerprint(&found.task, &found.url)).collect();
-        let remembered: Vec<_> = {
-            let mut memory = self.memory.locked();
-            ids.iter().map(|id| *memory.entry(era, *id)).collect()
+        let links: Vec<(Stamp, Found)> = {
+            let memory = self.memory.locked();
+            let unsure =
+                found.into_iter().zip(ids).filter(|(found, id)| found.task.force || !memory.knows(sighting, *id));
+            unsure.map(|(found, id)| (Stamp { depth, ..Stamp::new(id, run, Token::random()) }, found)).collect()
         };
-        let unsure = found.into_iter().zip(ids).zip(remembered).filter_map(|((found, id), (known, nearest))| {
-            let stamp = || Stamp { depth, ..Stamp::new(id, run, Token::random()) };
-            (found.task.force || known != id.0 || nearest > rank).then(|| (stamp(), found))
-        });
-        let links: Vec<(Stamp, Found)> = unsure.collect();
         if links.is_empty() {
             return Ok(None);
         }
-        let ids: Vec<Fingerprint> = links.iter().map(|(stamp, _)| stamp.id).collect();
         let parent = Parent {
             key: job.stamp.id.into(),
             url: job.task.url.clone(),
@@ -124,11 +103,8 @@ impl Links {
             meta: job.task.meta.clone(),
         };
         let (landed, wait) = oneshot::channel();
-        let _ = self.requests.send(Request { parent, run, links, landed });
-        let level = wait.await.map_err(|_| Error::Fatal("the links have stopped".to_owned()))??;
-        let mut memory = self.memory.locked();
-        ids.into_iter().for_each(|id| *memory.entry(era, id) = (id.0, rank));
-        Ok(level)
+        let _ = self.requests.send(Request { parent, sighting, links, landed });
+        wait.await.map_err(|_| Error::Fatal("the links have stopped".to_owned()))?
     }
 }
 
@@ -137,6 +113,7 @@ struct Batcher {
     store: Store,
     order: Order,
     budget: Option<u64>,
+    memory: Arc<Mutex<Memory>>,
 }
 
 impl Batcher {
@@ -160,12 +137,16 @@ impl Batcher {
     }
 
     async fn land(&self, batch: &mut [Request]) -> Result<Vec<Option<u8>>> {
-        let run = batch.iter().map(|request| request.run).max().unwrap_or_default();
-        let links = batch
-            .iter_mut()
-            .enumerate()
-            .flat_map(|(page, request)| request.links.drain(..).map(move |link| (page, link)));
-        let links: Vec<(usize, (Stamp, Found))> = links.collect();
+        let run = batch.iter().map(|request| request.sighting.run).max().unwrap_or_default();
+        let mut links: Vec<(usize, (Stamp, Found))> = Vec::new();
+        for (page, Request { sighting, links: offered, .. }) in batch.iter_mut().enumerate() {
+            // The batch before this one has brought in much of what these pages found.
+            let memory = self.memory.locked();
+            let unsure =
+                offered.drain(..).filter(|(stamp, found)| found.task.force || !memory.knows(*sighting, stamp.id));
+            links.extend(unsure.map(|link| (page, link)));
+        }
+        let asked: Vec<_> = links.iter().map(|(page, (stamp, _))| (batch[*page].sighting, stamp.id)).collect();
         let entry =
             |(_, (stamp, found)): &(usize, (Stamp, Found))| (stamp.ledger_key(found.task.force).into(), stamp.depth);
         let known = self.intake.ask(run, &links.iter().map(entry).collect::<Vec<_>>()).await?;
@@ -198,6 +179,8 @@ impl Batcher {
             }
         }
         self.intake.send(run, offers).land().await?;
+        let mut memory = self.memory.locked();
+        asked.into_iter().for_each(|(sighting, id)| memory.note(sighting, id));
         Ok(levels)
     }
 }
