@@ -26,7 +26,7 @@ pub struct Cli {
     pub global: Global,
     #[command(flatten)]
     pub log: LogOptions,
-    /// Threads for I/O. With a worker for each core, 1 is quickest [default: the number of cores]
+    /// Threads for I/O. With a worker for each core, 1 is quickest [default: the number of cores, or 1 for enqueue]
     #[arg(long, global = true, value_name = "N", help_heading = "Options of every command")]
     pub threads: Option<std::num::NonZeroU8>,
 }

@@ -28,6 +28,7 @@ mod crawl;
 mod logging;
 mod signals;
 
+use std::num::NonZeroU8;
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -54,7 +55,9 @@ fn start(handler: Option<Arc<dyn Handler>>) -> ExitCode {
     logging::start(&cli.log);
     leveret_common::seed_random();
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    if let Some(threads) = cli.threads {
+    // The broker sets a producer's pace, and each further thread would only cost it memory.
+    let usual = matches!(cli.command, cli::Command::Enqueue { .. }).then_some(NonZeroU8::MIN);
+    if let Some(threads) = cli.threads.or(usual) {
         runtime.worker_threads(threads.get().into());
     }
     let runtime = runtime.enable_all().on_thread_start(leveret_common::seed_random).build();
