@@ -98,7 +98,7 @@ fn start(worker: &Arc<Worker>, delivery: Delivery, tasks: &TaskTracker, halt: &C
         if let Err(error) = life::live(&worker, delivery, serial, &halt).await {
             worker.stop(Err(error));
         }
-        worker.stats.held.fetch_sub(1, Relaxed);
+        worker.count_settled();
     });
     // Spawned tasks start in any order. Its first step here puts the claim in line in the order of delivery.
     if (&mut task).now_or_never().is_none() {

@@ -20,7 +20,7 @@ use crate::fetch::HostTables;
 use crate::plan::OwnLimits;
 
 const BEAT: Duration = Duration::from_millis(500);
-/// Just after a worker has run out of tasks, the fleet is waiting to hear that from it.
+/// Just after the last task, the fleet is waiting to hear from each worker that it holds nothing.
 const QUICK_BEAT: Duration = Duration::from_millis(25);
 const QUICK_FOR: Duration = Duration::from_secs(1);
 const RATE_WINDOW: Duration = Duration::from_secs(10);
@@ -64,14 +64,10 @@ impl Heartbeat {
 
     pub async fn run(&mut self) -> Infallible {
         loop {
-            let beaten = Instant::now();
-            while beaten.elapsed() < BEAT {
-                let is_active = self.report.held > 0 || self.worked.elapsed() < QUICK_FOR;
-                tokio::time::sleep(if is_active { QUICK_BEAT } else { BEAT }).await;
-                if self.worker.stats.held.load(Relaxed) == 0 {
-                    break;
-                }
-            }
+            let is_ending = self.worked.elapsed() < QUICK_FOR && self.worker.orders.borrow().open == 0;
+            let least = if self.report.held > 0 || is_ending { QUICK_BEAT } else { BEAT };
+            tokio::time::sleep(least).await;
+            let _ = tokio::time::timeout(BEAT - least, self.worker.holds_nothing()).await;
             if let Err(error) = self.beat().await {
                 self.worker.stop(Err(error));
             }

@@ -10,7 +10,7 @@ use leveret_common::broker::Publisher;
 use leveret_common::intake::Intake;
 use leveret_common::store::{Limits, Orders};
 use leveret_common::{Crawl, Locked, Result};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{Notify, Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
@@ -43,6 +43,7 @@ pub(crate) struct Worker {
     pub(super) consuming: AtomicBool,
     pub(super) stopping: CancellationToken,
     pub(super) exit: OnceLock<Result<ExitReason>>,
+    emptied: Notify,
     cores: Semaphore,
     warned: Mutex<Option<Instant>>,
 }
@@ -63,6 +64,7 @@ impl Worker {
             consuming: AtomicBool::default(),
             stopping: CancellationToken::new(),
             exit: OnceLock::new(),
+            emptied: Notify::new(),
             cores: Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from)),
             warned: Mutex::default(),
             options,
@@ -79,6 +81,19 @@ impl Worker {
     pub(super) fn stop(&self, why: Result<ExitReason>) {
         let _ = self.exit.set(why);
         self.stopping.cancel();
+    }
+
+    pub(super) fn count_settled(&self) {
+        if self.stats.held.fetch_sub(1, Relaxed) == 1 {
+            self.emptied.notify_one();
+        }
+    }
+
+    /// Ends when every delivery has been settled. Only one task may wait for that.
+    pub(super) async fn holds_nothing(&self) {
+        while self.stats.held.load(Relaxed) > 0 {
+            self.emptied.notified().await;
+        }
     }
 
     /// Redis's clock, which every worker shares, in milliseconds since 1970.
