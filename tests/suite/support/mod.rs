@@ -75,8 +75,13 @@ pub fn free_port() -> u16 {
     let next = || {
         7000 + (std::process::id() as u16 % 30 * 100 + NEXT.fetch_add(1, std::sync::atomic::Ordering::Relaxed)) % 3000
     };
-    // A probe that listened could live on for a moment in a child that another test is starting.
-    std::iter::repeat_with(next).find(|port| TcpStream::connect(("127.0.0.1", *port)).is_err()).unwrap()
+    // The probe only binds. One that listened could live on for a moment in a child that another test is starting.
+    let is_free = |port: &u16| {
+        let probe = tokio::net::TcpSocket::new_v4().unwrap();
+        probe.set_reuseaddr(true).unwrap();
+        probe.bind(([127, 0, 0, 1], *port).into()).is_ok()
+    };
+    std::iter::repeat_with(next).find(is_free).unwrap()
 }
 
 pub fn await_port(port: u16) {
