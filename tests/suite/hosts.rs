@@ -1,5 +1,7 @@
 //! The fleet is polite, judged from the site's own log.
 
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
 use serde_json::json;
@@ -29,7 +31,9 @@ fn in_five_seconds(hits: &[Hit]) -> (usize, usize) {
         .map(|start| hits.iter().filter(|hit| hit.at >= start.at && hit.at < start.at + seconds(5.0)).count())
         .collect();
     let range = (*counts.iter().min().unwrap(), *counts.iter().max().unwrap());
-    println!("five seconds held {range:?} requests");
+    let mut timeline = vec![0; (last - hits[0].at).as_secs() as usize + 1];
+    hits.iter().for_each(|hit| timeline[(hit.at.min(last) - hits[0].at).as_secs() as usize] += 1);
+    println!("five seconds held {range:?} requests; second by second: {timeline:?}");
     range
 }
 
@@ -55,6 +59,16 @@ fn four_workers_hold_a_host_to_its_concurrency_and_keep_it_there() {
     let (fewest, most) = in_five_seconds(&hits);
     assert!(fewest >= 85 && most <= 105);
     assert_eq!(most_at_once(&hits), 4);
+}
+
+#[test]
+fn a_host_that_slows_down_is_still_kept_at_its_concurrency() {
+    // While it is quick, more tasks are told to wait in memory than it can then serve before their patience ends.
+    let (rig, requests) = (Rig::alone(), AtomicUsize::new(0));
+    let site = Site::new(1, move |_| Reply::page().after(if requests.fetch_add(1, SeqCst) < 60 { 0.02 } else { 0.2 }));
+    let (fewest, _) = in_five_seconds(&crawl_one_host(&rig, &site, 400, 4, "--host-rate 0 --host-concurrency 4"));
+    assert!(fewest >= 85);
+    site.saw_each_once(400);
 }
 
 #[test]
@@ -141,8 +155,8 @@ fn the_whole_fleet_honours_retry_after_up_to_its_cap() {
 #[test]
 fn a_ban_slows_the_host_down_and_it_recovers() {
     let rig = Rig::alone();
-    let requests = std::sync::atomic::AtomicUsize::new(1);
-    let site = Site::new(1, move |_| match requests.fetch_add(1, std::sync::atomic::Ordering::SeqCst) {
+    let requests = AtomicUsize::new(1);
+    let site = Site::new(1, move |_| match requests.fetch_add(1, SeqCst) {
         21 | 22 => Reply::status(403),
         _ => Reply::page(),
     });

@@ -45,7 +45,7 @@ struct Ask {
     claim: Claim,
     reply: oneshot::Sender<Reply>,
     since: Instant,
-    /// When its ticket runs out, while it is held.
+    /// When it must ask anew, while it is held.
     until: Instant,
 }
 

@@ -122,11 +122,12 @@ impl Waiting {
         asks
     }
 
-    /// Lets held claims whose tickets have run out ask anew. Returns those that have waited too long altogether.
+    /// Lets held claims whose patience has run out ask anew. Returns those that have waited too long altogether.
     pub fn review(&mut self, now: Instant) -> Vec<Box<Ask>> {
         for line in self.lines.values_mut() {
             for (_, mut ask) in line.asks.extract_if(.., |_, ask| ask.until <= now || ask.reply.is_closed()) {
-                ask.claim.ticket = None;
+                // It keeps its ticket, or the host would stand idle while the clock passes the empty place.
+                ask.claim.held = false;
                 self.new.insert(rank(&ask.claim, false), ask);
             }
         }

@@ -14,7 +14,7 @@ while #tasks > 0 and time < 2e9 do
     note_report(host, time, input.interval, 600000, SUCCESS, input.latency)
   else
     time = max(time, task.at)
-    if task.patient_until and time > task.patient_until then task.ticket, task.patient_until = nil, nil end
+    if task.patient_until and time > task.patient_until then task.patient_until = nil end
     local ask = { interval = input.interval, width = input.width, busy = busy, level = task.level, ticket = task.ticket }
     ask.held = task.patient_until ~= nil
     local verdict, wait, ticket, patience = decide(host, time, ask)
