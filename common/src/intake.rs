@@ -74,26 +74,25 @@ impl Intake {
 
     /// What the ledger knows of each task, given with its depth. One that comes twice counts as queued the second time.
     pub async fn ask(&self, run: Run, entries: &[(LedgerKey, u32)]) -> Result<Vec<Known>> {
-        let (mut places, mut distinct) = (HashMap::with_capacity(entries.len()), Vec::with_capacity(entries.len()));
-        let mut place = |entry: &(LedgerKey, u32)| {
-            *places.entry(*entry).or_insert_with(|| {
-                distinct.push(*entry);
-                distinct.len() - 1
-            })
-        };
-        let places: Vec<usize> = entries.iter().map(&mut place).collect();
+        // A repeat is asked about only if it is nearer the seed than all before it.
+        let (mut nearest, mut distinct) = (HashMap::with_capacity(entries.len()), Vec::with_capacity(entries.len()));
+        let mut places = Vec::with_capacity(entries.len());
+        for &(key, depth) in entries {
+            let place = nearest.entry(key).or_insert(distinct.len());
+            let is_news = distinct.get(*place).is_none_or(|&(_, earlier)| self.revisit && depth < earlier);
+            if is_news {
+                *place = distinct.len();
+                distinct.push((key, depth));
+            }
+            places.push((*place, is_news));
+        }
         let known =
             if distinct.is_empty() { Vec::new() } else { self.store.known(run, self.revisit, &distinct).await? };
-        let mut answers: Vec<Known> = places.into_iter().map(|place| known[place]).collect();
-        let mut nearest = HashMap::new();
-        for ((key, depth), known) in entries.iter().zip(&mut answers).filter(|(_, known)| **known == Known::No) {
-            if nearest.get(key).is_some_and(|earlier| !self.revisit || earlier <= depth) {
-                *known = Known::Queued;
-            } else {
-                nearest.insert(key, *depth);
-            }
-        }
-        Ok(answers)
+        let answer = |(place, is_news): (usize, bool)| match known[place] {
+            Known::No if !is_news => Known::Queued,
+            known => known,
+        };
+        Ok(places.into_iter().map(answer).collect())
     }
 
     pub fn send(&self, run: Run, offers: Vec<Offer>) -> Sent {

@@ -26,7 +26,6 @@ pub(crate) struct Reader {
     pub saves_headers: bool,
     pub options: PageOptions,
     pub user_agent: String,
-    host_limits: BTreeMap<String, HostLimits>,
 }
 
 impl Reader {
@@ -37,9 +36,7 @@ impl Reader {
         handler: Option<Arc<dyn Handler>>,
     ) -> Result<Self> {
         let rules = Rules::load(file, options.follow)?;
-        let mut hosts = HostTables::load(file)?;
-        let host_limits = std::mem::take(&mut hosts.limits);
-        let fetcher = Fetcher::new(options, site, hosts)?;
+        let fetcher = Fetcher::new(options, site, HostTables::load(file)?)?;
         let saves = |part| options.save.contains(&part);
         ensure!(!saves(Save::None) || options.save.len() == 1, "--save takes either `none` or a list of parts");
         let body = saves(Save::Body) || options.save.is_empty() && !rules.extracts();
@@ -51,7 +48,6 @@ impl Reader {
             options: options.clone(),
             fetcher,
             rules,
-            host_limits,
         })
     }
 
@@ -97,7 +93,7 @@ impl Plan {
             tracing::warn!("--max-depth does nothing without --follow or follow rules");
         }
         let all = HostLimits { rate: site.host_rate, concurrency: options.host_concurrency };
-        let limits = Limits { all, hosts: reader.host_limits.clone() };
+        let limits = Limits { all, hosts: HostTables::load(file)?.limits };
         let mut ignored = global.ignore_param.clone();
         ignored.sort();
         let rules = [

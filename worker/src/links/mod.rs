@@ -5,6 +5,7 @@ mod memory;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use leveret_common::fingerprint::Fingerprint;
 use leveret_common::intake::{Intake, Offer};
 use leveret_common::store::{Known, LedgerKey, Store};
 use leveret_common::task::{Stamp, Task, Token, host_of};
@@ -44,6 +45,11 @@ impl From<Link> for Found {
 impl Found {
     pub fn priority(&self) -> Option<u8> {
         self.task.priority
+    }
+
+    /// Whether the ledger must be asked about it.
+    fn may_be_new(&self, id: Fingerprint, sighting: Sighting, memory: &Memory) -> bool {
+        self.task.force || !memory.knows(sighting, id)
     }
 }
 
@@ -88,8 +94,7 @@ impl Links {
         let ids: Vec<_> = found.iter().map(|found| worker.crawl.fingerprint(&found.task, &found.url)).collect();
         let links: Vec<(Stamp, Found)> = {
             let memory = self.memory.locked();
-            let unsure =
-                found.into_iter().zip(ids).filter(|(found, id)| found.task.force || !memory.knows(sighting, *id));
+            let unsure = found.into_iter().zip(ids).filter(|(found, id)| found.may_be_new(*id, sighting, &memory));
             unsure.map(|(found, id)| (Stamp { depth, ..Stamp::new(id, run, Token::random()) }, found)).collect()
         };
         if links.is_empty() {
@@ -142,8 +147,7 @@ impl Batcher {
         for (page, Request { sighting, links: offered, .. }) in batch.iter_mut().enumerate() {
             // The batch before this one has brought in much of what these pages found.
             let memory = self.memory.locked();
-            let unsure =
-                offered.drain(..).filter(|(stamp, found)| found.task.force || !memory.knows(*sighting, stamp.id));
+            let unsure = offered.drain(..).filter(|(stamp, found)| found.may_be_new(stamp.id, *sighting, &memory));
             links.extend(unsure.map(|link| (page, link)));
         }
         let asked: Vec<_> = links.iter().map(|(page, (stamp, _))| (batch[*page].sighting, stamp.id)).collect();
