@@ -47,20 +47,30 @@ fn fifo_is_breadth_first_and_lifo_is_depth_first() {
 }
 
 #[test]
+fn one_at_a_time_keeps_its_order_however_long_tasks_wait_in_the_worker() {
+    // The first answers stagger the deliveries. The long one ends when only some of those have waited for 45 s.
+    let site = Site::new(1, |hit| Reply::page().after(*[1.0, 1.0, 1.0, 1.0, 43.0].get(hit.number()).unwrap_or(&0.0)));
+    let rig = Rig::shared();
+    rig.seeds(site.urls(30));
+    rig.ok(&format!("crawl seeds.txt {FAST} --order fifo --concurrency 1 --prefetch 10 --timeout 90s"));
+    assert!(site.pages().iter().map(Hit::number).eq(0..30), "{:?}", site.paths());
+}
+
+#[test]
 fn larger_priorities_go_first() {
     let (rig, site) = (Rig::shared(), Site::plain(3));
-    rig.seeds((0..110).map(|number| {
+    rig.seeds((0..330).map(|number| {
         json!({ "url": site.url(number % 3, format!("/{}", number)), "priority": number % 11 }).to_string()
     }));
     rig.ok("enqueue seeds.txt");
     let queue = rig.ok("queue --json").json();
     assert_eq!(
         (&queue["by_priority"][0], &queue["next"][0]["url"]),
-        (&json!({ "priority": 10, "tasks": 10, "ready": 10 }), &json!(site.url(1, "/10")))
+        (&json!({ "priority": 10, "tasks": 30, "ready": 30 }), &json!(site.url(1, "/10")))
     );
     rig.ok(&format!("crawl {FAST} --concurrency 1"));
     assert!(site.pages().iter().map(|hit| hit.number() % 11).is_sorted_by(|a, b| a >= b), "{:?}", site.paths());
-    site.saw_each_once(110);
+    site.saw_each_once(330);
 }
 
 #[test]

@@ -55,8 +55,9 @@ pub(crate) struct Reply {
     pub run: Run,
     pub lease: Option<Lease>,
     pub slot: Option<Slot>,
-    /// Comes with `Answer::RobotsKnown`, for a task that has not started.
-    pub turn: Option<Turn>,
+    /// Comes with `Answer::RobotsKnown`, for a task that has not started, and lets no other task start. Its holder
+    /// reads the fleet's robots.txt and claims again, and so keeps its place.
+    pub turn: Option<Guard>,
 }
 
 fn stopped() -> Error {
@@ -71,6 +72,10 @@ impl Gate {
         let _ = self.events.send(Event::Ask(Box::new(Ask { claim, reply, since: now, until: now })));
         self.shared.arrived.notify_waiters();
         async { answer.await.map_err(|_| stopped()) }
+    }
+
+    fn guard(&self, back: fn() -> Event) -> Guard {
+        Guard { events: self.events.clone(), back }
     }
 
     pub fn leases(&self) -> u64 {
@@ -100,21 +105,15 @@ impl Gate {
     }
 }
 
-/// Lets no other task start. Its holder reads the fleet's robots.txt and claims again, and so keeps its place.
-pub(crate) struct Turn(mpsc::UnboundedSender<Event>);
-
-impl Drop for Turn {
-    fn drop(&mut self) {
-        let _ = self.0.send(Event::TurnBack);
-    }
+/// Tells the rounds when it is dropped.
+pub(crate) struct Guard {
+    events: mpsc::UnboundedSender<Event>,
+    back: fn() -> Event,
 }
 
-/// Counts against `--concurrency`.
-struct Permit(mpsc::UnboundedSender<Event>);
-
-impl Drop for Permit {
+impl Drop for Guard {
     fn drop(&mut self) {
-        let _ = self.0.send(Event::PermitBack);
+        let _ = self.events.send((self.back)());
     }
 }
 
@@ -123,7 +122,8 @@ pub(crate) struct Lease {
     gate: Gate,
     key: LedgerKey,
     serial: u64,
-    permit: Option<Permit>,
+    /// Counts against `--concurrency`.
+    permit: Option<Guard>,
     settled: bool,
     kept_for: Option<(Token, Duration)>,
 }

@@ -13,10 +13,14 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tracing::warn;
 
 use super::waiting::{Room, Waiting};
-use super::{Ask, Event, Gate, Lease, Permit, Reply, Slot, Turn};
+use super::{Ask, Event, Gate, Lease, Reply, Slot};
 use crate::options::WorkerOptions;
 
 const REVIEW_EVERY: Duration = Duration::from_millis(100);
+/// A delivery that has not started by now goes back, since another worker may have room for it.
+const LONGEST_WAIT: Duration = Duration::from_secs(45);
+/// Going back costs a task its place, so where the order is exact it stays for most of the broker's consumer timeout.
+const LONGEST_WAIT_IN_ORDER: Duration = Duration::from_secs(20 * 60);
 /// With this many tasks in flight, rounds keep a distance.
 const BUSY: usize = 32;
 /// The most claims that a round carries beyond those that it could grant.
@@ -86,6 +90,7 @@ impl Rounds {
 
     pub async fn run(mut self) -> Result<()> {
         let (mut beat_at, mut review_at) = (Instant::now(), Instant::now());
+        let longest_wait = if self.options.concurrency == 1 { LONGEST_WAIT_IN_ORDER } else { LONGEST_WAIT };
         loop {
             while let Ok(event) = self.events.try_recv() {
                 self.note(event);
@@ -93,7 +98,7 @@ impl Rounds {
             let now = Instant::now();
             if now >= review_at {
                 review_at = now + REVIEW_EVERY;
-                for ask in self.waiting.review(now) {
+                for ask in self.waiting.review(now, longest_wait) {
                     self.reply(*ask, Answer::Later, now);
                 }
             }
@@ -255,14 +260,14 @@ impl Rounds {
                 gate: self.gate.clone(),
                 key: claim.key,
                 serial: claim.serial,
-                permit: Some(Permit(self.gate.events.clone())),
+                permit: Some(self.gate.guard(|| Event::PermitBack)),
                 settled: false,
                 kept_for: None,
             }
         });
         let turn = (!claim.has_lease && answer == Answer::RobotsKnown).then(|| {
             self.turns += 1;
-            Turn(self.gate.events.clone())
+            self.gate.guard(|| Event::TurnBack)
         });
         let slot = match (answer, claim.host) {
             (Answer::Go { delay, .. }, Some(host)) => {

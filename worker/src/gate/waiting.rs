@@ -9,9 +9,6 @@ use leveret_common::store::{Claim, Limit, TOP_LINE};
 
 use super::Ask;
 
-/// The broker closes a channel that holds a delivery for too long, so one that has not started by now goes back.
-const LONGEST_WAIT: Duration = Duration::from_secs(45);
-
 /// Tasks in mid-flight first, then higher lines, earlier tickets and earlier deliveries.
 type Rank = (bool, Reverse<u8>, u64, u64);
 
@@ -122,8 +119,8 @@ impl Waiting {
         asks
     }
 
-    /// Lets held claims whose patience has run out ask anew. Returns those that have waited too long altogether.
-    pub fn review(&mut self, now: Instant) -> Vec<Box<Ask>> {
+    /// Lets held claims whose patience has run out ask anew. Returns those that have not started in `longest`.
+    pub fn review(&mut self, now: Instant, longest: Duration) -> Vec<Box<Ask>> {
         for line in self.lines.values_mut() {
             for (_, mut ask) in line.asks.extract_if(.., |_, ask| ask.until <= now || ask.reply.is_closed()) {
                 // It keeps its ticket, or the host would stand idle while the clock passes the empty place.
@@ -133,7 +130,7 @@ impl Waiting {
         }
         self.lines.retain(|_, line| !line.asks.is_empty());
         self.suspects.retain(|ask| !ask.reply.is_closed());
-        let is_stale = |ask: &Ask| !ask.claim.has_lease && now - ask.since > LONGEST_WAIT || ask.reply.is_closed();
+        let is_stale = |ask: &Ask| !ask.claim.has_lease && now - ask.since > longest || ask.reply.is_closed();
         self.new.extract_if(.., |_, ask| is_stale(ask)).map(|(_, ask)| ask).collect()
     }
 

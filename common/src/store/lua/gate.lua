@@ -83,7 +83,9 @@ end
 local function rates(host, now, interval, width, busy)
   local set = interval > 0 and 1 / interval or UNLIMITED
   local by_latency = width > 0 and host.latency and width / max(host.latency, 0.001) or UNLIMITED
-  local stall = width > 0 and busy >= width and (now - (host.moved or now)) / width or 0
+  -- A short stall may be a worker's own slow sync, and to park tasks for that would cost them their order.
+  local still = width > 0 and busy >= width and now - (host.moved or now) or 0
+  local stall = still > HORIZON and still / width or 0
   return set, by_latency, min(set, by_latency, 1 / max(host.gap or 0, host.backoff or 0, stall, 0.001))
 end
 
