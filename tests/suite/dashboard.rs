@@ -41,6 +41,8 @@ fn in_a_browser_dead_letters_are_filtered_retried_and_seen_fetched() {
     browser.click("#retry:enabled");
     browser.click("#confirm-yes");
     browser.await_text("#outcome", "Retried 70 dead letters");
+    // A click is lost if the list is drawn again in the middle of it.
+    browser.await_text("#matched", "0 of 71");
     browser.click("#chips button");
     browser.type_in("#search", "<img");
     browser.await_text("#matched", "1 of 71");

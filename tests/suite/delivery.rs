@@ -302,7 +302,7 @@ fn a_wiped_redis_loses_no_url_and_the_run_keeps_its_name() {
         (Rig::own(), Site::new(2, |hit| if hit.number() == 0 { Reply::status(410) } else { Reply::page() }));
     rig.seeds(site.urls(100));
     rig.ok("enqueue seeds.txt");
-    rig.ok(&format!("worker {FAST} --max-requests 50"));
+    rig.ok(&format!("worker {FAST} --max-requests 70"));
     let run = rig.status()["run"].clone();
     rig.dead_letters(1);
     rig.redis::<()>(&["FLUSHALL"]);

@@ -107,11 +107,9 @@ fn a_slow_hosts_backlog_delays_no_other_yields_to_priority_and_follows_a_raised_
 
     until("the rate of late is the host's", || rig.status()["bottleneck"]["host"] == "127.0.0.1");
     rig.ok("status").says("127.0.0.1 sets the time left").says("the rate in [hosts.\"127.0.0.1\"]");
+    until("the urgent one has left the queue", || rig.ok("queue --json").json()["by_priority"][0]["priority"] == 0);
     let queue = rig.ok("queue --json").json();
-    assert!(
-        queue["by_host"][0]["backlog"].as_u64().unwrap() > 19_900 && queue["by_priority"][0]["priority"] == 0,
-        "{queue}"
-    );
+    assert!(queue["by_host"][0]["backlog"].as_u64().unwrap() > 19_900, "{queue}");
 
     rig.write("leveret.toml", "[hosts.\"127.0.0.1\"]\nrate = 400");
     let raised = Instant::now();
