@@ -14,9 +14,12 @@ use super::Worker;
 
 /// Tasks in shorter queues are about to come back anyway.
 const SHORTEST: Duration = Duration::from_secs(4);
+/// A task that was told to park just before the change may still be on its way to its queue.
+const PARKING_TIME: Duration = Duration::from_secs(1);
 const BATCH: u16 = 1000;
 
 pub(super) async fn recall(worker: Arc<Worker>) -> Result<()> {
+    tokio::time::sleep(PARKING_TIME).await;
     // Tasks that park again join the back of these queues, and are not among those counted now.
     let depths = worker.crawl.broker.depths().await?;
     let queues = (wait_queue(SHORTEST)..WAITS).map(|power| (power, depths.waits[usize::from(power)].messages));
