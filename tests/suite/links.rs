@@ -82,11 +82,14 @@ fn a_task_keeps_its_turn_while_its_worker_reads_the_fleets_robots_txt() {
     let records = rig.ok(&format!("crawl seeds.txt {FAST} --concurrency 1 --output -")).lines();
     assert_eq!(records.iter().map(|record| record["url"].as_str().unwrap()).collect::<Vec<_>>(), seeds);
 
-    // These all wait for the one that fetches robots.txt, and then read it.
-    let site = Site::plain(1);
-    rig.seeds(site.urls(20));
-    rig.ok(&format!("crawl seeds.txt {FAST} --host-concurrency 1 --order fifo"));
-    assert!(site.pages().iter().map(Hit::number).eq(0..20), "{:?}", site.paths());
+    // The first ten wait for the one that fetches robots.txt, and later deliveries join them. The gate has met host 0.
+    let site = Site::plain(2);
+    for host in [0, 1] {
+        let seeds = rig.seeds((0..40).map(|number| site.url(host, format!("/{number}"))));
+        rig.ok(&format!("crawl seeds.txt {FAST} --host-concurrency 1 --order fifo --prefetch 10"));
+        let hits = site.pages().into_iter().filter(|hit| hit.host == host);
+        assert_eq!(hits.map(|hit| hit.url(host, &hit.path)).collect::<Vec<_>>(), seeds);
+    }
 }
 
 #[test]

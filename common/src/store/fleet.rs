@@ -69,6 +69,8 @@ pub struct Orders {
     pub recall: Option<u64>,
     pub open: u64,
     pub activity: u64,
+    /// In a large fleet it may still count some that have died.
+    pub workers: u64,
 }
 
 #[derive(Serialize)]

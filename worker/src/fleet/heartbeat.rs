@@ -95,6 +95,7 @@ impl Heartbeat {
         };
         let orders = worker.crawl.store.beat(&beat).await?;
         worker.clock_offset.store(orders.now as i64 - Utc::now().timestamp_millis(), Relaxed);
+        worker.gate.note_fleet_size(orders.workers);
         if orders.stop > self.member.stop {
             worker.stop(Ok(ExitReason::Stopped));
         }

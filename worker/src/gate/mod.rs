@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use leveret_common::store::{Answer, Claim, LedgerKey, Release, SlotReport, Verdict};
-use leveret_common::task::{MAX_PRIORITY, Run, Token};
+use leveret_common::task::{MAX_PRIORITY, Run, Ticket, Token};
 use leveret_common::{Error, Result};
 use tokio::sync::{Notify, mpsc, oneshot};
 
@@ -25,6 +25,7 @@ pub(crate) struct Gate {
 #[derive(Default)]
 struct Shared {
     leases: AtomicU64,
+    fleet_size: AtomicU64,
     /// How many claims of each level have been made.
     arrivals: [AtomicU64; MAX_PRIORITY as usize + 1],
     arrived: Notify,
@@ -53,6 +54,8 @@ struct Ask {
 pub(crate) struct Reply {
     pub answer: Answer,
     pub run: Run,
+    /// The place that the claim had in its host's line.
+    pub ticket: Option<Ticket>,
     pub lease: Option<Lease>,
     pub slot: Option<Slot>,
     /// Comes with `Answer::RobotsKnown`, for a task that has not started, and lets no other task start. Its holder
@@ -76,6 +79,10 @@ impl Gate {
 
     fn guard(&self, back: fn() -> Event) -> Guard {
         Guard { events: self.events.clone(), back }
+    }
+
+    pub fn note_fleet_size(&self, workers: u64) {
+        self.shared.fleet_size.store(workers, Ordering::Relaxed);
     }
 
     pub fn leases(&self) -> u64 {

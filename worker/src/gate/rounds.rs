@@ -90,7 +90,6 @@ impl Rounds {
 
     pub async fn run(mut self) -> Result<()> {
         let (mut beat_at, mut review_at) = (Instant::now(), Instant::now());
-        let longest_wait = if self.options.concurrency == 1 { LONGEST_WAIT_IN_ORDER } else { LONGEST_WAIT };
         loop {
             while let Ok(event) = self.events.try_recv() {
                 self.note(event);
@@ -98,7 +97,7 @@ impl Rounds {
             let now = Instant::now();
             if now >= review_at {
                 review_at = now + REVIEW_EVERY;
-                for ask in self.waiting.review(now, longest_wait) {
+                for ask in self.waiting.review(now, self.longest_wait()) {
                     self.reply(*ask, Answer::Later, now);
                 }
             }
@@ -130,6 +129,11 @@ impl Rounds {
                 self.note(event);
             }
         }
+    }
+
+    fn longest_wait(&self) -> Duration {
+        let is_in_order = self.options.concurrency == 1 && self.gate.shared.fleet_size.load(Ordering::Relaxed) <= 1;
+        if is_in_order { LONGEST_WAIT_IN_ORDER } else { LONGEST_WAIT }
     }
 
     fn room(&self) -> Room {
@@ -237,8 +241,8 @@ impl Rounds {
                 self.waiting.add_suspect(ask);
             }
             Answer::Hold { wake, ticket, patience } => {
-                if ticket != ask.claim.ticket || ask.until <= now {
-                    (ask.claim.ticket, ask.until) = (ticket, now + patience);
+                if Some(ticket) != ask.claim.ticket || ask.until <= now {
+                    (ask.claim.ticket, ask.until) = (Some(ticket), now + patience);
                 }
                 ask.claim.held = true;
                 let host = ask.claim.host.as_deref().unwrap_or_default();
@@ -277,6 +281,6 @@ impl Rounds {
             _ => None,
         };
         // If the task has gone, the reply is dropped, and its lease and slot come back.
-        let _ = reply.send(Reply { answer, run: self.run, lease, slot, turn });
+        let _ = reply.send(Reply { answer, run: self.run, ticket: claim.ticket, lease, slot, turn });
     }
 }

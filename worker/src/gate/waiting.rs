@@ -12,9 +12,8 @@ use super::Ask;
 /// Tasks in mid-flight first, then higher lines, earlier tickets and earlier deliveries.
 type Rank = (bool, Reverse<u8>, u64, u64);
 
-fn rank(claim: &Claim, held: bool) -> Rank {
-    let place = if held { claim.ticket.unwrap_or(u64::MAX - 1) } else { u64::MAX };
-    (!claim.has_lease, Reverse(claim.line), place, claim.serial)
+fn rank(claim: &Claim) -> Rank {
+    (!claim.has_lease, Reverse(claim.line), claim.ticket.unwrap_or(u64::MAX), claim.serial)
 }
 
 /// The claims that one host's gate has told to hold.
@@ -47,7 +46,7 @@ impl Waiting {
         if ask.claim.alone && !ask.claim.has_lease {
             self.suspects.push_front(ask);
         } else {
-            self.new.insert(rank(&ask.claim, false), ask);
+            self.new.insert(rank(&ask.claim), ask);
         }
     }
 
@@ -67,7 +66,7 @@ impl Waiting {
         if !ask.claim.behind {
             line.wake = wake;
         }
-        line.asks.insert(rank(&ask.claim, true), ask);
+        line.asks.insert(rank(&ask.claim), ask);
     }
 
     pub fn wake(&mut self, host: &str, now: Instant) {
@@ -125,7 +124,7 @@ impl Waiting {
             for (_, mut ask) in line.asks.extract_if(.., |_, ask| ask.until <= now || ask.reply.is_closed()) {
                 // It keeps its ticket, or the host would stand idle while the clock passes the empty place.
                 ask.claim.held = false;
-                self.new.insert(rank(&ask.claim, false), ask);
+                self.new.insert(rank(&ask.claim), ask);
             }
         }
         self.lines.retain(|_, line| !line.asks.is_empty());
@@ -144,4 +143,52 @@ fn worth_asking(limit: Limit, holding: u32) -> usize {
     let by_slots = if limit.concurrency == 0 { 1024 } else { limit.concurrency.saturating_sub(holding) as usize };
     let by_rate = if limit.rate == 0.0 { 1024 } else { (limit.rate / 10.0) as usize + 1 };
     by_slots.min(by_rate) + 1
+}
+
+#[cfg(test)]
+mod tests {
+    use leveret_common::fingerprint::Fingerprint;
+    use leveret_common::task::{Run, Token};
+    use tokio::sync::oneshot;
+
+    use super::*;
+
+    fn held(ticket: u64) -> Claim {
+        Claim {
+            key: Fingerprint::digest(&[b"task"]).into(),
+            twin: None,
+            serial: ticket,
+            token: Token(1),
+            run: Run(1),
+            home: "host".into(),
+            depth: 0,
+            level: 0,
+            host: Some("host".into()),
+            line: 0,
+            ticket: Some(ticket),
+            crawl_delay: None,
+            unknown_robots: None,
+            has_lease: false,
+            behind: false,
+            held: true,
+            stay: false,
+            alone: false,
+        }
+    }
+
+    #[test]
+    fn a_claim_whose_patience_has_run_out_keeps_its_ticket_and_its_turn() {
+        let (mut waiting, start, mut tasks) = (Waiting::default(), Instant::now(), Vec::new());
+        let after = |seconds| start + Duration::from_secs(seconds);
+        for (ticket, until) in [(1, after(5)), (2, after(7))] {
+            let (reply, task) = oneshot::channel();
+            tasks.push(task);
+            waiting.hold(Box::new(Ask { claim: held(ticket), reply, since: start, until }), Some(start));
+        }
+        assert!(waiting.review(after(6), Duration::from_secs(45)).is_empty());
+        let limit = Limit { rate: 0.0, concurrency: 4 };
+        let asks = waiting.take(Room { claims: 2, is_empty: true }, after(6), |_| (limit, 0));
+        let sent: Vec<_> = asks.iter().map(|ask| (ask.claim.ticket, ask.claim.held, ask.claim.behind)).collect();
+        assert_eq!(sent, [(Some(1), false, false), (Some(2), true, false)]);
+    }
 }

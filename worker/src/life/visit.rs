@@ -92,12 +92,12 @@ pub(super) async fn first_claim(worker: &Worker, job: &Job) -> Result<Claimed> {
 async fn claim(worker: &Worker, job: &Job, has_lease: bool, mut rules: Option<Arc<RobotsRules>>) -> Result<Claimed> {
     let url = &job.target.url;
     let origin = (url.has_host() && !worker.options.page.ignore_robots).then(|| robots::origin(url));
-    let mut turn = None;
+    let (mut turn, mut ticket) = (None, job.stamp.ticket);
     loop {
         rules = rules.or_else(|| worker.robots.get(origin.as_ref()?));
         let disallowed = || rules.as_ref().filter(|rules| !rules.allows(url)).map(|_| robots::disallowed(url));
         let bar = worker.reader.fetcher.check(url).err().or_else(disallowed);
-        let mut claim = job.claim((bar.is_none() && url.has_host()).then_some(url), has_lease);
+        let mut claim = Claim { ticket, ..job.claim((bar.is_none() && url.has_host()).then_some(url), has_lease) };
         match &rules {
             Some(rules) => claim.crawl_delay = Some(rules.crawl_delay().unwrap_or_default()),
             None => claim.unknown_robots = origin.clone(),
@@ -107,7 +107,7 @@ async fn claim(worker: &Worker, job: &Job, has_lease: bool, mut rules: Option<Ar
         let reply = reply.await?;
         match (reply.answer, &origin) {
             (Answer::RobotsKnown, Some(origin)) => {
-                turn = reply.turn;
+                (turn, ticket) = (reply.turn, reply.ticket);
                 rules = Box::pin(worker.robots.load(&worker.crawl.store, origin)).await?
             }
             _ => return Ok(Claimed { reply, bar }),

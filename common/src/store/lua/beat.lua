@@ -17,8 +17,11 @@ if input.recalling then
 elseif recall <= meta_number('recalled') or not call('SET', RECALLER, 1, 'NX', 'PX', 5000) then
   recall = nil
 end
+-- To read every report at every beat would cost a large fleet too much.
+local workers = call('HLEN', WORKERS)
+if workers < 8 then workers = #live_workers() end
 return cmsgpack.pack({
   now = floor(now), run = run, paused = meta_number('paused') == 1, stop = meta_number('stop'),
   epoch = meta_number('epoch'), limits = call('HGET', META, 'limits'), recall = recall, open = total_open(),
-  activity = meta_number('activity'),
+  activity = meta_number('activity'), workers = workers,
 })

@@ -9,6 +9,7 @@
 --   fails, since, failed     failures in a row, the first one's time and the last one's
 --   backoff, dead            the pause between probes of a host that is down; why it was given up on
 --   lines, clock             for each priority, tickets called (head), issued (tail) and served; when heads last moved
+--   late_until               when the host will have served the latecomers that kept their tickets
 --   want, want_until         the highest line that some worker waits on in memory
 --   planned, parked_until    the lowest rate that long parks were planned for, and when the last one ends
 --   delay, delay_until       the longest Crawl-delay of the host's origins, and when a shorter one may replace it
@@ -125,11 +126,37 @@ local function issue_ticket(host, now, level)
   return line.tail
 end
 
--- A host that turns out quicker than its estimate must not leave the head behind.
----@type fun(line: Line, ticket: integer?, near: number)
-local function note_served(line, ticket, near)
+-- The highest line, from `top` down, with a ticket that has not been served.
+---@type fun(host: Gate, top: integer): integer?
+local function first_unserved(host, top)
+  for level = host.lines and top or -1, 0, -1 do
+    local line = host.lines[level]
+    if line and line.served < line.tail then return level end
+  end
+end
+
+-- How often a worker asks again for a claim that waits for a slot.
+---@type fun(host: Gate): number
+local function poll_time(host)
+  return min(max((host.latency or 100) / 4, 10), 100)
+end
+
+-- A host that turns out quicker than its estimate must not leave the head behind. One whose tickets have all been
+-- served forgets its lines, which makes each later claim cheaper.
+---@type fun(host: Gate, line: Line, ticket: integer, near: number)
+local function note_served(host, line, ticket, near)
   line.served = max(line.served, min(ticket - 1, line.head - near)) + 1
   line.head = min(line.tail, max(line.head, line.served))
+  if not first_unserved(host, 11) then host.lines, host.clock = nil, nil end
+end
+
+-- After a pause every ticket has been called. Only as many holders keep theirs as the host can serve soon, or they
+-- would all wait in memory.
+---@type fun(host: Gate, now: number, rate: number): boolean
+local function admit_late(host, now, rate)
+  local served_at = max(host.late_until or 0, now) + 1 / rate
+  if served_at <= now + HORIZON then host.late_until = served_at end
+  return served_at <= now + HORIZON
 end
 
 -- Asks for a slot. `ask` has interval, width (0 for any number at once), busy, level, ticket, and the flags
@@ -150,32 +177,27 @@ local function decide(host, now, ask)
   local set, by_latency, current = rates(host, now, ask.interval, width, ask.busy)
   local line = host.lines and host.lines[level]
   if not (ticket and line and ticket <= line.tail) then ticket = nil end
-  if host.lines and host.clock < now then advance(host, now, current) end
+  -- Until a new host's first answer there is no rate to plan with, so its heads stand still and nothing parks.
+  local is_new = not host.latency and not host.backoff and ask.busy > 0 and now - (host.moved or now) < HORIZON
+  if host.lines and host.clock < now then advance(host, now, is_new and 0 or current) end
   local ahead = host.lines and places_ahead(host, level, ticket) or 0
   local near = max(HORIZON * current, width)
   -- A slot that nobody waits for in memory goes to whoever comes, whatever their ticket.
   if free and (ahead < near or not wanted or ask.stay) then
-    if ticket then note_served(line, ticket, near) end
+    if ticket then note_served(host, line, ticket, near) end
     return 'go', max(0, next_turn - now)
   end
 
-  -- After a pause every ticket has been called. Their holders must line up again, not all wait in memory.
-  if ticket and not ask.held and line.head - ticket > near then
+  if ticket and not ask.held and line.head - ticket > near and not admit_late(host, now, current) then
     ticket, ahead = nil, places_ahead(host, level, nil)
   end
-
-  -- Until a new host's first answer there is no rate to plan with.
-  local is_new = not host.latency and not host.backoff and now - (host.moved or now) < HORIZON
-  if not ticket and not (is_new and ask.busy > 0 and next_turn <= now + HORIZON) then
-    ticket = issue_ticket(host, now, level)
-  end
-  if not ticket or ask.stay or ahead < near and next_turn <= now + HORIZON then
-    local poll = min(max((host.latency or 100) / 4, 10), 100)
-    local wake = max(next_turn - now - LOOKAHEAD * 0.75, poll)
+  ticket = ticket or issue_ticket(host, now, level)
+  if ask.stay or (is_new or ahead < near) and next_turn <= now + HORIZON then
+    local wake = max(next_turn - now - LOOKAHEAD * 0.75, poll_time(host))
     if next_turn <= now + HORIZON and (not wanted or level >= host.want) then
       host.want, host.want_until = level, now + wake + 150
     end
-    return 'hold', wake, ticket, ticket and min(5000 + 2 / current + 2 * (host.latency or 0), 60000) or 200
+    return 'hold', wake, ticket, is_new and 200 or min(5000 + 2 / current + 2 * (host.latency or 0), 60000)
   end
 
   -- Latency is only an estimate, so a wait that rests on it is cut to a quarter.
@@ -195,7 +217,11 @@ end
 local function take(host, now, delay, level, busy)
   host.last = now + delay
   if busy == 0 then host.moved = host.last end
-  if host.want and level >= host.want then host.want, host.want_until = nil, nil end
+  if host.want and level >= host.want then
+    -- Other workers may hold high tickets too. They get the time to ask before lower ones take the other slots.
+    host.want = first_unserved(host, host.want)
+    host.want_until = host.want and min(host.want_until, now + poll_time(host) + 5)
+  end
 end
 
 -- Whether the host can now go faster than its parked tasks expect, so that they should be called back.

@@ -136,9 +136,10 @@ local function claim(key, owner, flags, token, home, depth, level, twin, gate, l
   elseif host then
     if origin and call('EXISTS', prefix .. 'robots:' .. origin) == 1 then
       -- It will be back once it has read the rules, and no later task may start in its place.
-      if not has_lease then grants = grants - 1 end
+      if not has_lease then grants, gate.reading = grants - 1, true end
       return { ROBOTS_KNOWN }
     end
+    if gate.reading and not has_lease then return NO_GRANT end
     if delay or not origin and not has_lease then note_delay(host, now, delay) end
     busy = slots_taken(host)
     ask.interval, ask.width, ask.busy = max(gate.interval, host.delay or 0), gate.width, busy
@@ -148,7 +149,7 @@ local function claim(key, owner, flags, token, home, depth, level, twin, gate, l
     local verdict, time, issued, patience = decide(host, now, ask)
     if verdict == 'hold' then
       gate.refused = max(gate.refused or -1, line)
-      return { HOLD, time, issued or 0, patience }
+      return { HOLD, time, issued, patience }
     elseif verdict == 'park' then
       gate.parked = true
       return { PARK, time, issued }
