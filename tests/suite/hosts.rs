@@ -226,6 +226,22 @@ fn robots_txt_is_obeyed_as_the_rfc_says() {
 }
 
 #[test]
+fn disallowed_urls_take_none_of_a_hosts_turns() {
+    let rig = Rig::alone();
+    let site = Site::with_robots(1, |hit| match hit.path.as_str() {
+        "/robots.txt" => Reply::of("text/plain", "User-agent: *\nDisallow: /no").after(0.3),
+        _ => Reply::page(),
+    });
+    rig.seeds((0..250).map(|number| site.url(0, format!("/{}/{number}", if number % 10 == 9 { "yes" } else { "no" }))));
+    rig.ok("enqueue seeds.txt");
+    rig.ok("crawl --allow-private --host-rate 5");
+    site.saw_each_once(25);
+    // The allowed ones need 5 s, and all of them would need 50.
+    let took = site.pages()[24].at - site.pages()[0].at;
+    assert!(took < seconds(12.0), "{took:?}");
+}
+
+#[test]
 fn private_addresses_are_refused_however_they_are_spelled_and_after_a_redirect() {
     let (rig, site) = (Rig::shared(), Site::new(2, |hit| Reply::redirect(hit.url(0, "/inside"))));
     let spellings = ["127.0.0.1", "127.1", "2130706433", "localhost", "[::ffff:127.0.0.1]"];

@@ -116,7 +116,8 @@ pub enum Answer {
     /// Ask again after `wake`. After `patience`, ask as one that comes back from the broker.
     Hold {
         wake: Duration,
-        ticket: Ticket,
+        /// `None` while a new host's robots.txt is being fetched.
+        ticket: Option<Ticket>,
         patience: Duration,
     },
     Park {
@@ -156,7 +157,11 @@ impl From<RawAnswer> for Answer {
         let duration = |millis: f64| Duration::try_from_secs_f64(millis / 1000.0).unwrap_or_default();
         match code {
             1 | 2 => Self::Go { delay: duration(time), robots: code == 2 },
-            3 => Self::Hold { wake: duration(time), ticket, patience: duration(patience) },
+            3 => Self::Hold {
+                wake: duration(time),
+                ticket: (ticket > 0).then_some(ticket),
+                patience: duration(patience),
+            },
             4 => Self::Park { wait: duration(time), ticket },
             5 => Self::Duplicate,
             6 => Self::Failed,

@@ -241,8 +241,8 @@ impl Rounds {
                 self.waiting.add_suspect(ask);
             }
             Answer::Hold { wake, ticket, patience } => {
-                if Some(ticket) != ask.claim.ticket || ask.until <= now {
-                    (ask.claim.ticket, ask.until) = (Some(ticket), now + patience);
+                if ticket != ask.claim.ticket || ask.until <= now {
+                    (ask.claim.ticket, ask.until) = (ticket, now + patience);
                 }
                 ask.claim.held = true;
                 let host = ask.claim.host.as_deref().unwrap_or_default();

@@ -21,6 +21,8 @@ struct Line {
     asks: BTreeMap<Rank, Box<Ask>>,
     /// `None` while this worker holds all of the host's slots, so that only its own release can help.
     wake: Option<Instant>,
+    /// Some of them wait for robots.txt, and have no ticket.
+    awaits_robots: bool,
 }
 
 #[derive(Default)]
@@ -43,10 +45,23 @@ pub(super) struct Room {
 
 impl Waiting {
     pub fn add(&mut self, ask: Box<Ask>) {
+        if let (Some(host), None) = (&ask.claim.host, &ask.claim.unknown_robots) {
+            self.robots_known(host);
+        }
         if ask.claim.alone && !ask.claim.has_lease {
             self.suspects.push_front(ask);
         } else {
             self.new.insert(rank(&ask.claim), ask);
+        }
+    }
+
+    /// Lets the claims that have no ticket ask at once, or later deliveries would get theirs first.
+    fn robots_known(&mut self, host: &str) {
+        let Some(line) = self.lines.get_mut(host).filter(|line| line.awaits_robots) else { return };
+        line.awaits_robots = false;
+        for (rank, mut ask) in line.asks.extract_if(.., |_, ask| ask.claim.ticket.is_none()) {
+            ask.until = ask.since;
+            self.new.insert(rank, ask);
         }
     }
 
@@ -61,7 +76,12 @@ impl Waiting {
             ask.until = wake.unwrap_or(ask.since);
             return self.add(ask);
         };
-        let line = self.lines.entry(host).or_insert(Line { asks: BTreeMap::new(), wake: Some(ask.since) });
+        let line = self.lines.entry(host).or_insert(Line {
+            asks: BTreeMap::new(),
+            wake: Some(ask.since),
+            awaits_robots: false,
+        });
+        line.awaits_robots |= ask.claim.ticket.is_none();
         // A claim that was only asking for a ticket says nothing about when those before it may go.
         if !ask.claim.behind {
             line.wake = wake;

@@ -8,12 +8,13 @@
 --   gap, blocked             a passing slowdown; no request before this time
 --   fails, since, failed     failures in a row, the first one's time and the last one's
 --   backoff, dead            the pause between probes of a host that is down; why it was given up on
---   lines, clock             for each priority, tickets called (head), issued (tail) and served; when heads last moved
+--   lines                    for each priority, tickets called (head), issued (tail), served and still held (out)
+--   clock                    when the heads last moved
 --   late_until               when the host will have served the latecomers that kept their tickets
 --   want, want_until         the highest line that some worker waits on in memory
 --   planned, parked_until    the lowest rate that long parks were planned for, and when the last one ends
 --   delay, delay_until       the longest Crawl-delay of the host's origins, and when a shorter one may replace it
----@alias Line { head: number, tail: integer, served: number }
+---@alias Line { head: number, tail: integer, served: number, out: integer }
 ---@alias Gate { slots: table<string, integer>, lines: table<integer, Line>?, dead: string?, [string]: number? }
 ---@alias Ask { interval: number, width: integer, busy: integer, level: integer, ticket: integer?, [string]: boolean }
 
@@ -121,8 +122,8 @@ end
 ---@type fun(host: Gate, now: number, level: integer): integer
 local function issue_ticket(host, now, level)
   if not host.lines then host.lines, host.clock = {}, now end
-  local line = host.lines[level] or { head = 0, tail = 0, served = 0 }
-  host.lines[level], line.tail = line, line.tail + 1
+  local line = host.lines[level] or { head = 0, tail = 0, served = 0, out = 0 }
+  host.lines[level], line.tail, line.out = line, line.tail + 1, line.out + 1
   return line.tail
 end
 
@@ -131,7 +132,7 @@ end
 local function first_unserved(host, top)
   for level = host.lines and top or -1, 0, -1 do
     local line = host.lines[level]
-    if line and line.served < line.tail then return level end
+    if line and line.out > 0 then return level end
   end
 end
 
@@ -146,7 +147,7 @@ end
 ---@type fun(host: Gate, line: Line, ticket: integer, near: number)
 local function note_served(host, line, ticket, near)
   line.served = max(line.served, min(ticket - 1, line.head - near)) + 1
-  line.head = min(line.tail, max(line.head, line.served))
+  line.head, line.out = min(line.tail, max(line.head, line.served)), line.out - 1
   if not first_unserved(host, 11) then host.lines, host.clock = nil, nil end
 end
 
@@ -189,12 +190,14 @@ local function decide(host, now, ask)
   end
 
   if ticket and not ask.held and line.head - ticket > near and not admit_late(host, now, current) then
-    ticket, ahead = nil, places_ahead(host, level, nil)
+    ticket, ahead, line.out = nil, places_ahead(host, level, nil), line.out - 1
   end
-  ticket = ticket or issue_ticket(host, now, level)
-  if ask.stay or (is_new or ahead < near) and next_turn <= now + HORIZON then
+  local is_soon = next_turn <= now + HORIZON
+  -- A URL that robots.txt is about to disallow would leave its place empty.
+  if not ticket and not (ask.shut and is_new and is_soon) then ticket = issue_ticket(host, now, level) end
+  if ask.stay or (is_new or ahead < near) and is_soon then
     local wake = max(next_turn - now - LOOKAHEAD * 0.75, poll_time(host))
-    if next_turn <= now + HORIZON and (not wanted or level >= host.want) then
+    if is_soon and (not wanted or level >= host.want) then
       host.want, host.want_until = level, now + wake + 150
     end
     return 'hold', wake, ticket, is_new and 200 or min(5000 + 2 / current + 2 * (host.latency or 0), 60000)

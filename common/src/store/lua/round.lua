@@ -149,7 +149,7 @@ local function claim(key, owner, flags, token, home, depth, level, twin, gate, l
     local verdict, time, issued, patience = decide(host, now, ask)
     if verdict == 'hold' then
       gate.refused = max(gate.refused or -1, line)
-      return { HOLD, time, issued, patience }
+      return { HOLD, time, issued or 0, patience }
     elseif verdict == 'park' then
       gate.parked = true
       return { PARK, time, issued }
