@@ -85,7 +85,8 @@ pub async fn run(
             with_crawl(global, Need::Both, async |crawl| operator::failed(crawl, &command, format).await).await?
         }
         Command::Export(options) => {
-            let exported = operator::export(&options).await?;
+            let exported = operator::export(&options, global.name.as_deref()).await?;
+            let global = &Global { name: exported.crawl().or(global.name.clone()), ..global.clone() };
             // The results are whole without the services, which only have something to add.
             let _ = with_crawl(global, Need::Redis, async |crawl| exported.compare_with_ledger(crawl).await).await;
             return Ok(exported.is_whole());
@@ -120,7 +121,7 @@ pub async fn run(
         }
         Command::Up => up(global, format).await?,
         Command::Down => {
-            let stopped = Path::new(FOLDER).is_dir() && Services::open(Path::new(FOLDER))?.stop().await?;
+            let stopped = Path::new(FOLDER).is_dir() && Services::open(Path::new(FOLDER))?.take_down().await?;
             let text = if stopped {
                 "Stopped the private RabbitMQ and Redis."
             } else {

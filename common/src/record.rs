@@ -43,6 +43,9 @@ pub struct Record<'a> {
     pub attempts: u32,
     /// RFC 3339 in UTC, in whole seconds.
     pub run: String,
+    /// `None` for the default crawl.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub crawl: Option<&'a str>,
     pub parent: Option<&'a str>,
     pub label: &'a str,
     pub title: Option<&'a str>,

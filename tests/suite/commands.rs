@@ -19,7 +19,21 @@ fn crawl_starts_and_stops_private_services_and_later_commands_find_their_data() 
     rig.ok("reset --yes");
     assert_eq!((rig.status()["state"].as_str(), rig.records().len()), (Some("unseeded"), 3));
     rig.run("crawl").expect(1).says("no crawl to resume");
-    rig.ok("down").says("Stopped");
+    let worker = rig.worker("--until-done");
+    rig.ok("down").says("Stopped").says("other commands were using the services");
+    rig.ok("up");
+    rig.ok("enqueue data:,after");
+    worker.wait().expect(0);
+    assert!(!rig.ok("down").says("Stopped").log.contains("other commands"));
+}
+
+#[test]
+fn two_crawls_in_one_folder_are_exported_apart() {
+    let (shop, news) = (Rig::shared(), Rig::shared());
+    shop.ok("crawl data:,shop");
+    news.ok(&format!("crawl data:,news --output {}", shop.path("results").display()));
+    assert_eq!(shop.ok("export").says("leaving out").json()["body"], "shop");
+    assert_eq!(news.ok(&format!("export {}", shop.path("results").display())).json()["body"], "news");
 }
 
 #[test]

@@ -27,19 +27,26 @@ fn the_queues_tasks_ledger_and_records_of_format_1_open_whole() {
     }
     amqp::publish(&rig, "url_tasks.p5", &[fixture("task.json")]);
     amqp::publish(&rig, "failed_urls", &[fixture("dead-letter.json")]);
-    std::fs::create_dir(rig.path("results")).unwrap();
-    rig.write("results/old.jsonl", fixture("records.jsonl"));
+    rig.write("old.jsonl", fixture("records.jsonl"));
+    assert_eq!(rig.ok("export old.jsonl --outcome all").out, fixture("records.jsonl"));
 
     let state = |url: &str| rig.ok(&format!("history {url} --json")).json()["state"].take();
     assert_eq!(["data:,done", "data:,queued", "http://127.0.0.1:9/failed"].map(state), ["done", "queued", "failed"]);
     assert_eq!(rig.dead_letters(1)[0]["reason"], "private_address");
     assert_eq!(rig.ok("crawl data:,done --json").json()["seeds"]["duplicates"], 1);
     let records = rig.records();
-    assert_eq!(column(&records, "outcome"), ["failed", "fetched", "fetched"]);
-    let resumed: &Value = records.iter().find(|record| record["url"] == "data:,queued").unwrap();
+    assert_eq!(column(&records, "url"), ["data:,queued"]);
+    let resumed: &Value = &records[0];
     assert_eq!(
-        json!([resumed["meta"], resumed["label"], resumed["attempts"], resumed["depth"]]),
-        json!([{ "sku": 7 }, "product", 3, 0])
+        json!([
+            resumed["outcome"],
+            resumed["run"],
+            resumed["meta"],
+            resumed["label"],
+            resumed["attempts"],
+            resumed["depth"]
+        ]),
+        json!(["fetched", "2026-12-25T13:26:34Z", { "sku": 7 }, "product", 3, 0])
     );
 }
 

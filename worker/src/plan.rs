@@ -26,6 +26,8 @@ pub(crate) struct Reader {
     pub saves_headers: bool,
     pub options: PageOptions,
     pub user_agent: String,
+    /// The `--name` that records carry.
+    pub crawl: Option<String>,
 }
 
 impl Reader {
@@ -46,6 +48,7 @@ impl Reader {
             saves_headers: saves(Save::Headers),
             user_agent: site.user_agent.clone(),
             options: options.clone(),
+            crawl: None,
             fetcher,
             rules,
         })
@@ -88,7 +91,7 @@ impl Plan {
         handler: Option<Arc<dyn Handler>>,
     ) -> Result<Self> {
         let has_handler = handler.is_some();
-        let reader = Reader::new(&options.page, site, file, handler).await?;
+        let reader = Reader { crawl: global.name.clone(), ..Reader::new(&options.page, site, file, handler).await? };
         if options.page.max_depth.is_some() && !reader.rules.follows() && reader.parser.is_none() {
             tracing::warn!("--max-depth does nothing without --follow or follow rules");
         }

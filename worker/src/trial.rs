@@ -69,7 +69,7 @@ async fn try_url(reader: &Reader, task: Task, global: &Global) -> Result<Trial> 
         Err(FetchError::Local(cause)) => return Err(anyhow!(cause)),
     };
     let outcome = if failure.reason == Reason::Robots { Outcome::Skipped } else { Outcome::Failed };
-    let record = serde_json::to_value(job.record_of(outcome, &failure, reader.is_itemized()))?;
+    let record = serde_json::to_value(job.record_of(outcome, &failure, reader))?;
     Ok(Trial { record, follow: Vec::new(), fetched: false })
 }
 

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use tracing::info;
+use tracing::{info, warn};
 
 use daemon::Daemon;
 pub use daemon::Program;
@@ -115,11 +115,25 @@ impl Services {
 
     /// Stops the services if nobody else uses them and they are not kept up.
     pub async fn leave(self) -> Result<()> {
-        self.users.unlock()?;
-        if self.users.try_lock().is_ok() && !self.folder.join("keep-up").exists() {
+        if self.is_last_user()? && !self.folder.join("keep-up").exists() {
             self.stop().await?;
         }
         Ok(())
+    }
+
+    /// Stops the services, whoever uses them. Returns whether anything was running.
+    pub async fn take_down(self) -> Result<bool> {
+        let (is_last, stopped) = (self.is_last_user()?, self.stop().await?);
+        if stopped && !is_last {
+            warn!("other commands were using the services; workers lose nothing, and go on after `leveret up`");
+        }
+        Ok(stopped)
+    }
+
+    /// Gives up this user's share. If it was the last, nobody can join until this one is dropped.
+    fn is_last_user(&self) -> Result<bool> {
+        self.users.unlock()?;
+        Ok(self.users.try_lock().is_ok())
     }
 
     /// Returns whether anything was running.

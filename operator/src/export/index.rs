@@ -46,6 +46,8 @@ struct Head<'a> {
     run: Cow<'a, str>,
     #[serde(borrow)]
     fetched_at: Cow<'a, str>,
+    #[serde(borrow, default)]
+    crawl: Cow<'a, str>,
     #[serde(default)]
     itemized: bool,
     #[serde(default)]
@@ -74,14 +76,22 @@ pub(super) struct Selection {
     places: Vec<(u32, u64)>,
     /// The table has a row for each item.
     pub itemized: bool,
+    /// Empty for the default crawl.
+    pub crawl: String,
     pub done_lines: BTreeMap<String, u64>,
     pub damaged: u64,
 }
 
+/// One crawl's records.
 #[derive(Default)]
-struct Index {
+struct Records {
     newest: HashMap<Fingerprint, Newest>,
     done_lines: BTreeMap<Run, u64>,
+}
+
+#[derive(Default)]
+struct Index {
+    crawls: BTreeMap<String, Records>,
     damaged: u64,
 }
 
@@ -90,23 +100,37 @@ impl Index {
         let mut lines = source.lines()?;
         for line in 1.. {
             let Some((bytes, whole)) = lines.read()? else { break };
-            let Some((id, record)) = parse(bytes, file, line)? else {
+            let Some((crawl, id, record)) = parse(bytes, file, line)? else {
                 if whole && !bytes.is_empty() {
                     self.damage(source, line, "is not a record, and is left out");
                 }
                 continue;
             };
-            *self.done_lines.entry(record.run).or_default() += u64::from(record.outcome != Outcome::Failed);
+            let records = self.crawls.entry(crawl).or_default();
+            *records.done_lines.entry(record.run).or_default() += u64::from(record.outcome != Outcome::Failed);
             let wanted = !matches!(runs, Runs::Named(run) if run != record.run);
             let is_newest = |old: &Newest| (record.run, record.fetched_at) >= (old.run, old.fetched_at);
-            if wanted && self.newest.get(&id).is_none_or(is_newest) {
-                self.newest.insert(id, record);
+            if wanted && records.newest.get(&id).is_none_or(is_newest) {
+                records.newest.insert(id, record);
             }
         }
         if lines.corrupt {
             self.damage(source, lines.number, "is in damaged compressed data, so the rest of the file is left out");
         }
         Ok(())
+    }
+
+    /// Takes out the crawl called `name`. A lone crawl needs no name, and records that have none pass under any.
+    fn choose(&mut self, name: &str) -> Result<(String, Records)> {
+        let is_lone = self.crawls.len() == 1 && (name.is_empty() || self.crawls.contains_key(""));
+        let chosen = if is_lone { self.crawls.pop_first() } else { self.crawls.remove_entry(name) };
+        let others: Vec<_> = self.crawls.keys().take(10).map(|other| called(other)).collect();
+        if !others.is_empty() {
+            let (name, others) = (called(name), others.join(" and "));
+            ensure!(chosen.is_some(), "the sources hold no record of {name}, only of {others}; choose with --name");
+            tracing::warn!("exporting {name}, and leaving out {others}; --name chooses");
+        }
+        Ok(chosen.unwrap_or_else(|| (name.to_owned(), Records::default())))
     }
 
     fn damage(&mut self, source: &Source, line: u64, what: &str) {
@@ -117,8 +141,12 @@ impl Index {
     }
 }
 
+fn called(crawl: &str) -> String {
+    if crawl.is_empty() { "the default crawl".to_owned() } else { format!("the crawl `{}`", excerpt(crawl)) }
+}
+
 /// `None` is a line that is no record.
-fn parse(bytes: &[u8], file: u32, line: u64) -> Result<Option<(Fingerprint, Newest)>> {
+fn parse(bytes: &[u8], file: u32, line: u64) -> Result<Option<(String, Fingerprint, Newest)>> {
     let Ok(text) = str::from_utf8(bytes) else { return Ok(None) };
     let head = serde_json::from_str::<Head>(text).ok().filter(|_| text.starts_with('{'));
     // A newer record may have another shape altogether.
@@ -131,20 +159,26 @@ fn parse(bytes: &[u8], file: u32, line: u64) -> Result<Option<(Fingerprint, Newe
         let run = Run(DateTime::parse_from_rfc3339(&head.run).ok()?.timestamp());
         let fetched_at = DateTime::parse_from_rfc3339(&head.fetched_at).ok()?.timestamp_micros();
         let itemized = head.itemized || !head.items.is_empty();
-        Some((head.id, Newest { run, fetched_at, file, line, outcome: head.outcome, itemized }))
+        Some((
+            head.crawl.into_owned(),
+            head.id,
+            Newest { run, fetched_at, file, line, outcome: head.outcome, itemized },
+        ))
     }))
 }
 
 impl Selection {
-    pub(super) fn build(sources: &Sources, runs: Runs, outcomes: Outcomes) -> Result<Self> {
+    pub(super) fn build(sources: &Sources, name: &str, runs: Runs, outcomes: Outcomes) -> Result<Self> {
         let mut index = Index::default();
         for (file, source) in (0..).zip(&sources.files) {
             index.add(source, file, runs).with_context(|| format!("cannot export {}", source.name))?;
         }
-        let latest = index.done_lines.keys().next_back().copied();
-        let mut selection = Self { damaged: index.damaged, ..Self::default() };
+        let (crawl, records) = index.choose(name)?;
+        let latest = records.done_lines.keys().next_back().copied();
+        let mut selection = Self { crawl, damaged: index.damaged, ..Self::default() };
         let mut in_run = 0;
-        for record in index.newest.values().filter(|record| !matches!(runs, Runs::Latest) || Some(record.run) == latest)
+        for record in
+            records.newest.values().filter(|record| !matches!(runs, Runs::Latest) || Some(record.run) == latest)
         {
             in_run += 1;
             if outcomes.include(record.outcome) {
@@ -154,9 +188,9 @@ impl Selection {
         }
         selection.places.sort_unstable();
         if selection.is_empty() {
-            tracing::warn!("nothing to export: {}", why_empty(sources, &index, in_run));
+            tracing::warn!("nothing to export: {}", why_empty(sources, &records, in_run));
         }
-        selection.done_lines = index.done_lines.iter().map(|(run, count)| (run.to_string(), *count)).collect();
+        selection.done_lines = records.done_lines.iter().map(|(run, count)| (run.to_string(), *count)).collect();
         Ok(selection)
     }
 
@@ -182,13 +216,13 @@ impl Selection {
     }
 }
 
-fn why_empty(sources: &Sources, index: &Index, in_run: u64) -> String {
+fn why_empty(sources: &Sources, records: &Records, in_run: u64) -> String {
     if sources.files.is_empty() {
         "the sources hold no .jsonl, .jsonl.gz or .jsonl.zst file; name the place that --output wrote".to_owned()
-    } else if index.done_lines.is_empty() {
+    } else if records.done_lines.is_empty() {
         "the files hold no records".to_owned()
     } else if in_run == 0 {
-        let names: Vec<_> = index.done_lines.keys().rev().take(10).map(Run::to_string).collect();
+        let names: Vec<_> = records.done_lines.keys().rev().take(10).map(Run::to_string).collect();
         format!("no record is from that run; give --run one of {}", names.join(", "))
     } else {
         format!("of {}, none has that outcome; try --outcome all", counted(in_run, "record"))

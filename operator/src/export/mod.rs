@@ -79,6 +79,7 @@ enum Format {
 #[derive(Debug)]
 pub struct Exported {
     rows: u64,
+    crawl: String,
     /// For each run, the whole lines whose outcome is fetched or skipped, repeats included.
     done_lines: BTreeMap<String, u64>,
     /// Unreadable lines, other than the torn end of a file.
@@ -99,6 +100,11 @@ impl ExportOptions {
 impl Exported {
     pub fn is_whole(&self) -> bool {
         self.damaged == 0
+    }
+
+    /// The name of the crawl whose records these are, if it has one.
+    pub fn crawl(&self) -> Option<String> {
+        (!self.crawl.is_empty()).then(|| self.crawl.clone())
     }
 
     /// Warns when the current run has ended more tasks than the sources hold records of.
@@ -126,7 +132,7 @@ impl Exported {
     }
 }
 
-pub async fn export(options: &ExportOptions) -> Result<Exported> {
+pub async fn export(options: &ExportOptions, crawl: Option<&str>) -> Result<Exported> {
     let ending = options.to.as_ref().and_then(|to| to.extension()?.to_str()).unwrap_or_default().to_ascii_lowercase();
     let promises_more = ["xlsx", "xls", "tsv", "gz", "zst", "zip"].contains(&ending.as_str());
     ensure!(
@@ -136,18 +142,18 @@ pub async fn export(options: &ExportOptions) -> Result<Exported> {
     let to_terminal = options.to.as_ref().is_none_or(|to| to.as_os_str() == "-") && std::io::stdout().is_terminal();
     ensure!(!(to_terminal && options.format() == Format::Parquet), "Parquet is not text; pass --to FILE, or pipe it");
     let sources = Sources::gather(&options.sources).await?;
-    let options = options.clone();
+    let (options, crawl) = (options.clone(), crawl.unwrap_or_default().to_owned());
     let to = options.to.clone().filter(|to| to.as_os_str() != "-");
-    let exported = tokio::task::spawn_blocking(move || write(&sources, &options)).await??;
+    let exported = tokio::task::spawn_blocking(move || write(&sources, &crawl, &options)).await??;
     if let Some(to) = to {
         info!("wrote {} to {}", counted(exported.rows, "row"), to.display());
     }
     Ok(exported)
 }
 
-fn write(sources: &Sources, options: &ExportOptions) -> Result<Exported> {
+fn write(sources: &Sources, crawl: &str, options: &ExportOptions) -> Result<Exported> {
     let mut target = Target::open(options.to.as_deref(), sources)?;
-    let selection = Selection::build(sources, options.run, options.outcome)?;
+    let selection = Selection::build(sources, crawl, options.run, options.outcome)?;
     let mut rows = 0;
     let written = match options.format() {
         Format::Jsonl => selection.each(sources, |line| {
@@ -168,5 +174,5 @@ fn write(sources: &Sources, options: &ExportOptions) -> Result<Exported> {
         }
     };
     target.finish(written)?;
-    Ok(Exported { rows, done_lines: selection.done_lines, damaged: selection.damaged })
+    Ok(Exported { rows, crawl: selection.crawl, done_lines: selection.done_lines, damaged: selection.damaged })
 }

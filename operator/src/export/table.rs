@@ -148,7 +148,7 @@ fn rows_of(
     shared.extend(meta.iter().flat_map(|meta| &meta.0).map(|(key, cell)| (Group::Meta, key.as_str(), *cell)));
     if !itemized {
         let is_placed = |key: &str| {
-            matches!(key, "meta" | "items" | "itemized" | "v") || fixed.iter().any(|(name, _)| *name == key)
+            matches!(key, "meta" | "items" | "itemized" | "crawl" | "v") || fixed.iter().any(|(name, _)| *name == key)
         };
         let rest = record.0.iter().filter(|(key, _)| !is_placed(key));
         shared.extend(rest.map(|(key, cell)| (Group::Field, key.as_str(), *cell)));

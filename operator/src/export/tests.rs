@@ -16,6 +16,8 @@ const SECOND: &str = "2026-01-02T00:00:00Z";
 struct Command {
     #[command(flatten)]
     options: ExportOptions,
+    #[arg(long)]
+    name: Option<String>,
 }
 
 struct Results(TempDir);
@@ -40,7 +42,8 @@ impl Results {
 
     async fn export(&self, to: &str, more: &[&str]) -> Result<Exported> {
         let (source, to) = (self.path("results"), self.path(to));
-        export(&Command::parse_from([&["export", &source, "--to", &to], more].concat()).options).await
+        let command = Command::parse_from([&["export", &source, "--to", &to], more].concat());
+        export(&command.options, command.name.as_deref()).await
     }
 
     async fn text(&self, to: &str, more: &[&str]) -> String {
@@ -84,6 +87,28 @@ async fn the_newest_record_is_taken_and_then_filtered() {
     }
     let twice = results.export("out", &[&results.path("results/../results/a.jsonl")]).await.unwrap();
     assert_eq!(twice.done_lines, [(FIRST.to_owned(), 2), (SECOND.to_owned(), 3)].into());
+}
+
+#[tokio::test]
+async fn crawls_that_share_a_folder_are_kept_apart() {
+    let (plain, shop, news) = (
+        record(1, FIRST, json!({})),
+        record(1, FIRST, json!({"crawl": "shop"})),
+        record(1, SECOND, json!({"crawl": "news"})),
+    );
+    let all = Results::of(&[plain.clone(), shop.clone(), news.clone()]);
+    assert_eq!(all.text("out", &[]).await, plain);
+    assert_eq!(all.text("out", &["--name", "shop"]).await, shop);
+    assert_eq!(all.text("out", &["--name", "shop", "--run", "all"]).await, shop);
+    assert_eq!(Results::of(std::slice::from_ref(&shop)).text("out", &[]).await, shop);
+    assert_eq!(Results::of(std::slice::from_ref(&plain)).text("out", &["--name", "shop"]).await, plain);
+    for (lines, more) in [(vec![shop, news.clone()], &[][..]), (vec![news], &["--name", "shop"])] {
+        let results = Results::of(&lines);
+        fs::write(results.path("out"), "yesterday").unwrap();
+        let error = results.export("out", more).await.unwrap_err().to_string();
+        assert!(error.contains("only of the crawl `news`"), "{error}");
+        assert_eq!(fs::read_to_string(results.path("out")).unwrap(), "yesterday");
+    }
 }
 
 #[tokio::test]

@@ -89,7 +89,7 @@ pub(crate) async fn read<'a>(
 }
 
 impl Harvest<'_> {
-    pub fn record<'a>(&'a self, reader: &Reader, job: &'a Job, for_parser: bool) -> Record<'a> {
+    pub fn record<'a>(&'a self, reader: &'a Reader, job: &'a Job, for_parser: bool) -> Record<'a> {
         let Self { response, parsed, file, .. } = self;
         let with_body =
             if for_parser { file.is_none() || !self.body.is_empty() } else { reader.saves.body && file.is_none() };
@@ -108,7 +108,7 @@ impl Harvest<'_> {
             sha256: file.map(|file| file.sha256.as_str()),
             body: parsed.body.as_deref().filter(|_| with_body).map(Cow::Borrowed),
             body_base64: (with_body && parsed.body.is_none()).then(|| BASE64_STANDARD.encode(self.body)),
-            ..job.record(Outcome::Fetched, reader.is_itemized())
+            ..job.record(Outcome::Fetched, reader)
         }
     }
 }

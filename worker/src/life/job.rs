@@ -13,6 +13,7 @@ use url::Url;
 use crate::fetch::Target;
 use crate::fleet::Worker;
 use crate::output::Entry;
+use crate::plan::Reader;
 
 /// A wait queue is a few milliseconds late or early, and a second trip for that would cost a whole second.
 const DUE_SLACK: u64 = 100;
@@ -153,7 +154,7 @@ impl Job {
     }
 
     /// The task's record, with nothing yet of a response.
-    pub fn record(&self, outcome: Outcome, itemized: bool) -> Record<'_> {
+    pub fn record<'a>(&'a self, outcome: Outcome, reader: &'a Reader) -> Record<'a> {
         static NO_META: LazyLock<Box<RawValue>> =
             LazyLock::new(|| RawValue::from_string("{}".to_owned()).unwrap_or_default());
         Record {
@@ -171,12 +172,13 @@ impl Job {
             depth: self.stamp.depth,
             attempts: self.attempts(),
             run: self.stamp.run.to_string(),
+            crawl: reader.crawl.as_deref(),
             parent: self.stamp.parent.as_deref(),
             label: &self.task.label,
             title: None,
             meta: self.task.meta.as_deref().unwrap_or(&NO_META),
             items: &[],
-            itemized,
+            itemized: reader.is_itemized(),
             v: RECORD_FORMAT,
             headers: None,
             links: None,
@@ -189,17 +191,17 @@ impl Job {
     }
 
     /// The record of a task that was skipped or has failed.
-    pub fn record_of<'a>(&'a self, outcome: Outcome, why: &'a Failure, itemized: bool) -> Record<'a> {
+    pub fn record_of<'a>(&'a self, outcome: Outcome, why: &'a Failure, reader: &'a Reader) -> Record<'a> {
         let status = if let Reason::Http(status) = why.reason { Some(status) } else { None };
         Record {
             reason: Some(why.reason.to_string()),
             detail: Some(&why.detail),
             status,
-            ..self.record(outcome, itemized)
+            ..self.record(outcome, reader)
         }
     }
 
     pub fn bare_record(&self, worker: &Worker, outcome: Outcome, why: &Failure) -> Entry {
-        worker.outputs.shape.entry(&self.record_of(outcome, why, worker.reader.is_itemized()))
+        worker.outputs.shape.entry(&self.record_of(outcome, why, &worker.reader))
     }
 }
