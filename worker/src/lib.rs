@@ -7,24 +7,28 @@
 //! - `fleet`: the process around the tasks, from joining to exit. `options` and `plan`: what it was asked to do.
 
 mod fetch;
-mod fleet;
 mod gate;
 mod handler;
-mod life;
+mod job;
 mod links;
 mod options;
 mod output;
 mod page;
 mod plan;
+mod policy;
+mod process;
 mod robots;
 mod rules;
+mod scrape;
 #[cfg(test)]
 mod shared_data;
 mod stats;
+mod task;
 mod trial;
+mod visit;
 
-pub use fleet::{Exit, ExitReason, run};
 pub use handler::{Handler, HandlerError, Page, Scraped};
 pub use options::{Order, PageOptions, WorkerOptions};
 pub use plan::Plan;
+pub use process::{Exit, ExitReason, run};
 pub use trial::{Trial, Trier};

@@ -12,10 +12,11 @@ use tracing::warn;
 
 use crate::fetch::{Cap, FetchError, Response, Target};
 use crate::handler::Handler;
-use crate::life::{self, Job, Spot};
+use crate::job::Job;
 use crate::options::PageOptions;
 use crate::plan::Reader;
 use crate::robots;
+use crate::scrape::{self, Spot};
 
 pub struct Trial {
     pub record: Value,
@@ -51,7 +52,7 @@ async fn try_url(reader: &Reader, task: Task, global: &Global) -> Result<Trial> 
     let failure = match fetch(reader, &mut job).await {
         Ok(response) => {
             let body = response.body.bytes()?;
-            let mut harvest = life::read(reader, &job, &response, &body, None, &Spot::Here).await;
+            let mut harvest = scrape::read(reader, &job, &response, &body, None, &Spot::Here).await;
             harvest.parsed.warnings.iter().for_each(|warning| warn!("{warning}"));
             if harvest.parsed.trapped > 0 {
                 warn!("{} links look like a trap, and would not be followed", harvest.parsed.trapped);

@@ -29,7 +29,7 @@ fn the_gate_holds_its_limits_keeps_the_host_busy_and_starves_no_task() {
     let result = TestRunner::new(config).run(&hosts, |(interval, width, latency, levels): (f64, u32, f64, Vec<u8>)| {
         let input = json!({ "interval": interval, "width": width, "latency": latency, "levels": levels });
         let Simulated { sent, most_at_once, trips } =
-            runtime.block_on(store.run(script!("gate", "gate_simulation"), input)).unwrap();
+            runtime.block_on(store.run(script!("gate/decide", "gate/simulation"), input)).unwrap();
         prop_assert_eq!(sent.len(), levels.len());
         prop_assert!(most_at_once <= width);
         prop_assert!(sent.windows(2).all(|pair| pair[1].0 - pair[0].0 >= interval - 0.01));

@@ -219,7 +219,7 @@ impl Store {
         let Round { holder, number, lease_time, run, grants, give_up, revisit, .. } = round;
         let input = (holder, number, lease_time.as_millis() as u64, run, grants, millis(*give_up), revisit);
         let (forgotten, run, answers): (bool, Run, Vec<RawAnswer>) =
-            self.run_on(script!("ledger", "gate", "round"), input, &round.lists()?).await?;
+            self.run_on(script!("ledger", "gate/decide", "round/claims"), input, &round.lists()?).await?;
         Ok(if forgotten {
             RoundReply::Forgotten
         } else {

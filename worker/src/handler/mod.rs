@@ -11,9 +11,9 @@ use leveret_common::task::Task;
 use serde_json::Value;
 use url::Url;
 
-use crate::life::Spot;
 use crate::links::Found;
 use crate::options::PageOptions;
+use crate::scrape::Spot;
 
 /// Your own parser, in Rust. It sees each page that was fetched, after the extract rules.
 ///

@@ -17,10 +17,10 @@ use url::Url;
 
 use memory::{Memory, Sighting};
 
-use crate::fleet::Worker;
-use crate::life::Job;
+use crate::job::Job;
 use crate::options::{Order, WorkerOptions};
 use crate::page::Link;
+use crate::process::Worker;
 
 /// Each batch costs the broker a sync, so under load they keep this distance.
 const PACE: Duration = Duration::from_millis(15);

@@ -16,8 +16,8 @@ use url::Url;
 use super::folder::create_durably;
 use super::{Place, Stalls};
 use crate::fetch::{Response, Spool};
-use crate::fleet::Worker;
 use crate::page;
+use crate::process::Worker;
 
 /// Files that are written at once. Each upload may hold 10 MiB.
 const AT_ONCE: usize = 8;

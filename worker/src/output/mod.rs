@@ -23,9 +23,9 @@ pub(crate) use shape::{Entry, Shape};
 use sink::{Sink, Writer};
 
 use crate::fetch::Response;
-use crate::fleet::Worker;
-use crate::life::Job;
+use crate::job::Job;
 use crate::options::{Compression, WorkerOptions};
+use crate::process::Worker;
 
 /// A folder or a bucket.
 #[derive(Clone)]

@@ -10,7 +10,7 @@ use url::Position;
 
 use super::files::sha256;
 use crate::fetch::{Response, Spool};
-use crate::life::Job;
+use crate::job::Job;
 
 /// The `warcinfo` record that starts a file.
 pub(super) fn opening(name: &str) -> io::Result<Vec<u8>> {

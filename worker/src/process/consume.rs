@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::Worker;
-use crate::life;
+use crate::task;
 
 /// Ends when the worker is stopping and every task that it started has been settled.
 pub(super) async fn consume(worker: Arc<Worker>) -> Result<()> {
@@ -95,7 +95,7 @@ fn start(worker: &Arc<Worker>, delivery: Delivery, tasks: &TaskTracker, halt: &C
     worker.stats.held.fetch_add(1, Relaxed);
     let (worker, halt, serial) = (worker.clone(), halt.clone(), worker.stats.received.fetch_add(1, Relaxed));
     let mut task = Box::pin(async move {
-        if let Err(error) = life::live(&worker, delivery, serial, &halt).await {
+        if let Err(error) = task::live(&worker, delivery, serial, &halt).await {
             worker.stop(Err(error));
         }
         worker.count_settled();

@@ -11,16 +11,16 @@ use leveret_common::record::{Failure, Outcome, Reason, Record};
 use leveret_common::text::{printable, without_password};
 use leveret_common::{Result, crash};
 
-use super::Job;
-use super::visit::{Fetched, Step};
 use crate::fetch::{Cap, FetchError, Response};
-use crate::fleet::Worker;
 use crate::gate::Lease;
 use crate::handler::Fault;
+use crate::job::Job;
 use crate::links::Found;
 use crate::output::{Entry, StoredFile};
 use crate::page::{self, Page, Parsed, Wants};
 use crate::plan::Reader;
+use crate::process::Worker;
+use crate::visit::{Fetched, Step};
 
 /// A page up to this size is read at once, since handing it to a thread would cost about as much.
 const QUICK_BYTES: u64 = 48 * 1024;
@@ -113,7 +113,7 @@ impl Harvest<'_> {
     }
 }
 
-pub(super) async fn keep(
+pub(crate) async fn keep(
     worker: &Arc<Worker>,
     job: &Job,
     fetched: Fetched,

@@ -9,11 +9,6 @@
 //!
 //! The next place is always made safe before the last one is left.
 
-mod harvest;
-mod job;
-mod policy;
-mod visit;
-
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -29,12 +24,12 @@ use leveret_common::{Error, Result, crash};
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, warn};
 
-pub(crate) use harvest::{Spot, read};
-pub(crate) use job::Job;
-use visit::{Fetched, Step};
+use crate::job::Job;
+use crate::visit::{self, Fetched, Step};
+use crate::{policy, scrape};
 
-use crate::fleet::Worker;
 use crate::gate::Lease;
+use crate::process::Worker;
 
 /// What becomes of a delivery.
 enum Verdict {
@@ -113,7 +108,7 @@ async fn work(
         Err(step) => return Ok(step),
     };
     crash::point("fetched", &job.task.url);
-    harvest::keep(worker, job, fetched, lease).await
+    scrape::keep(worker, job, fetched, lease).await
 }
 
 async fn conclude(worker: &Worker, job: &mut Job, step: Step<()>, lease: Option<Lease>) -> Result<Verdict> {

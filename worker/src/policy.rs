@@ -10,7 +10,7 @@ use crate::options::WorkerOptions;
 
 const LONGEST_DELAY: Duration = Duration::from_secs(3600);
 
-pub(super) fn is_retryable(reason: Reason, also: &[u16]) -> bool {
+pub(crate) fn is_retryable(reason: Reason, also: &[u16]) -> bool {
     match reason {
         Reason::Http(status) => matches!(status, 408 | 429 | 500..=599) || also.contains(&status),
         Reason::Timeout | Reason::Dns | Reason::Connect | Reason::Protocol => true,
@@ -19,7 +19,7 @@ pub(super) fn is_retryable(reason: Reason, also: &[u16]) -> bool {
 }
 
 /// `None` when the retries are used up. The delay doubles, with up to half as much again as jitter.
-pub(super) fn retry_delay(options: &WorkerOptions, attempts: u32, at_least: Duration) -> Option<Duration> {
+pub(crate) fn retry_delay(options: &WorkerOptions, attempts: u32, at_least: Duration) -> Option<Duration> {
     (attempts <= options.retries).then(|| grown(options.retry_delay, attempts, fastrand::f64()).max(at_least))
 }
 
@@ -29,7 +29,7 @@ fn grown(first: Duration, attempts: u32, jitter: f64) -> Duration {
 }
 
 /// How long the host asks to be left alone: zero if it does not say.
-pub(super) fn retry_after(response: &Response, most: Duration) -> Duration {
+pub(crate) fn retry_after(response: &Response, most: Duration) -> Duration {
     let Some(value) = response.header("retry-after").map(str::trim) else { return Duration::ZERO };
     let seconds = value.parse::<f64>().ok().filter(|seconds| *seconds >= 0.0);
     let seconds = seconds.map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or(most));
@@ -41,7 +41,7 @@ pub(super) fn retry_after(response: &Response, most: Duration) -> Duration {
 }
 
 /// What the gate should learn from a status. A 500 is one page's fault: the host has answered.
-pub(super) fn report_status(status: u16, also: &[u16], held: Duration, pause: Duration, is_robots: bool) -> SlotReport {
+pub(crate) fn report_status(status: u16, also: &[u16], held: Duration, pause: Duration, is_robots: bool) -> SlotReport {
     match status {
         429 | 503 => SlotReport::SlowDown(held, Reason::Http(status), pause),
         _ if also.contains(&status) && !is_robots => SlotReport::SlowDown(held, Reason::Http(status), pause),
@@ -51,7 +51,7 @@ pub(super) fn report_status(status: u16, also: &[u16], held: Duration, pause: Du
     }
 }
 
-pub(super) fn report_failure(reason: Reason, held: Duration, is_robots: bool) -> SlotReport {
+pub(crate) fn report_failure(reason: Reason, held: Duration, is_robots: bool) -> SlotReport {
     match reason {
         Reason::Timeout | Reason::Dns | Reason::Connect => SlotReport::Unreachable(held, reason),
         Reason::Protocol if is_robots => SlotReport::Unreachable(held, reason),

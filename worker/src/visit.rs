@@ -9,10 +9,11 @@ use leveret_common::store::{Answer, Claim, TOP_LINE};
 use leveret_common::task::{Task, host_of};
 use leveret_common::{Result, crash};
 
-use super::{Job, policy};
 use crate::fetch::{Cap, FetchError, Response, Target};
-use crate::fleet::Worker;
 use crate::gate::{Lease, Reply, Slot};
+use crate::job::Job;
+use crate::policy;
+use crate::process::Worker;
 use crate::robots::{self, RobotsRules};
 
 /// The wait of a task that meets another's lease.
@@ -23,7 +24,7 @@ const LOCAL_WAIT: Duration = Duration::from_secs(4);
 const ROBOTS_PATIENCE: Duration = Duration::from_secs(20 * 60);
 
 /// How a stage of a task's life ended.
-pub(super) enum Step<T> {
+pub(crate) enum Step<T> {
     Reached(T),
     Wait(Duration),
     HandBack,
@@ -73,18 +74,18 @@ macro_rules! reach {
 }
 
 /// The gate's reply, and if the URL is not to be requested, why.
-pub(super) struct Claimed {
+pub(crate) struct Claimed {
     reply: Reply,
     bar: Option<Failure>,
 }
 
-pub(super) struct Fetched {
+pub(crate) struct Fetched {
     pub response: Response,
     /// Kept where the order must be exact, so that the next request waits for this page's links.
     pub slot: Option<Slot>,
 }
 
-pub(super) async fn first_claim(worker: &Worker, job: &Job) -> Result<Claimed> {
+pub(crate) async fn first_claim(worker: &Worker, job: &Job) -> Result<Claimed> {
     claim(worker, job, false, None).await
 }
 
@@ -115,7 +116,7 @@ async fn claim(worker: &Worker, job: &Job, has_lease: bool, mut rules: Option<Ar
     }
 }
 
-pub(super) async fn visit(
+pub(crate) async fn visit(
     worker: &Arc<Worker>,
     job: &mut Job,
     mut claimed: Claimed,

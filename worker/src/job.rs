@@ -11,9 +11,9 @@ use serde_json::value::RawValue;
 use url::Url;
 
 use crate::fetch::Target;
-use crate::fleet::Worker;
 use crate::output::Entry;
 use crate::plan::Reader;
+use crate::process::Worker;
 
 /// A wait queue is a few milliseconds late or early, and a second trip for that would cost a whole second.
 const DUE_SLACK: u64 = 100;
