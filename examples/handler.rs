@@ -4,7 +4,7 @@
 //! cargo run --example handler -- crawl https://shop.example/
 //! ```
 
-use leveret::{Handler, HandlerError, Page, Scraped};
+use leveret::{Handler, HandlerError, Link, Page, Scraped};
 use serde_json::json;
 
 struct Words;
@@ -15,12 +15,13 @@ impl Handler for Words {
         let mut scraped = Scraped::default();
         scraped.items.push(json!({ "title": page.title, "words": text.split_whitespace().count() }));
         if page.depth == 0 {
-            scraped.follow.push(json!({ "url": "tea/", "priority": 5, "label": "category" }));
+            scraped.follow_link(Link::to("tea/").priority(5).label("category"));
         }
         Ok(scraped)
     }
 }
 
-fn main() -> std::process::ExitCode {
-    leveret::run_with(Words)
+#[tokio::main]
+async fn main() -> std::process::ExitCode {
+    leveret::run_async(std::env::args_os().skip(1), Words).await
 }

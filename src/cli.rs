@@ -1,5 +1,6 @@
 //! The commands and their arguments.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -19,7 +20,7 @@ const DEFAULT_SETTINGS: &str = "leveret.toml";
 #[command(
     after_help = "Every option is also a key of leveret.toml (host_rate = 2) and a variable (LEVERET_HOST_RATE=2)."
 )]
-pub struct Cli {
+pub(crate) struct Cli {
     #[command(subcommand)]
     pub command: Command,
     #[command(flatten)]
@@ -32,7 +33,7 @@ pub struct Cli {
 }
 
 #[derive(Subcommand)]
-pub enum Command {
+pub(crate) enum Command {
     /// Enqueue, work until finished, and print a summary; with no seed, resume
     Crawl {
         /// A file, a URL, or - for stdin
@@ -131,18 +132,14 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-/// Exits by itself for `--help` and for wrong usage. The error is about the settings file.
-pub fn parse() -> Result<(Cli, SettingsFile)> {
-    let file = settings_path().map_or_else(|| Ok(SettingsFile::default()), |path| SettingsFile::load(&path));
+/// The error is a [`clap::Error`] for `--help` and for wrong usage. Any other is about the settings file.
+pub(crate) fn parse(arguments: &[OsString]) -> Result<(Cli, SettingsFile)> {
+    let file = settings_path(arguments).map_or_else(|| Ok(SettingsFile::default()), |path| SettingsFile::load(&path));
     let loaded = file.and_then(|file| Ok((export_from_output(file.apply(Cli::command())?), file)));
     // Help and version must work beside a broken file.
-    let (mut command, file) = loaded.inspect_err(|_| {
-        if let Some(help) = Cli::command().try_get_matches().err().filter(|error| !error.use_stderr()) {
-            help.exit();
-        }
-    })?;
-    let cli = Cli::from_arg_matches(&command.get_matches_mut()).unwrap_or_else(|error| error.exit());
-    Ok((cli, file))
+    let help = || Cli::command().try_get_matches_from(arguments).err().filter(|error| !error.use_stderr());
+    let (command, file) = loaded.map_err(|error| help().map_or(error, Into::into))?;
+    Ok((Cli::from_arg_matches(&command.try_get_matches_from(arguments)?)?, file))
 }
 
 /// With no source, `export` reads where the settings send the workers' records.
@@ -161,8 +158,8 @@ fn export_from_output(command: clap::Command) -> clap::Command {
 }
 
 /// The file supplies the defaults that the arguments are parsed with, so its name is looked for first.
-fn settings_path() -> Option<PathBuf> {
-    let arguments: Vec<_> = std::env::args_os().skip(1).take_while(|argument| argument != "--").collect();
+fn settings_path(arguments: &[OsString]) -> Option<PathBuf> {
+    let arguments: Vec<_> = arguments.iter().skip(1).take_while(|argument| *argument != "--").collect();
     let named = arguments.iter().enumerate().rev().find_map(|(index, argument)| match argument.to_str()? {
         "--config" => arguments.get(index + 1).map(PathBuf::from),
         other => other.strip_prefix("--config=").map(PathBuf::from),

@@ -13,6 +13,7 @@ use leveret_operator::{self as operator, Format, Steer};
 use leveret_producer::{Enqueue, Schedule};
 use leveret_worker::{ExitReason, Handler, Order, Plan, Trial, Trier};
 use serde_json::json;
+use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use crate::cli::{Cli, Command};
@@ -23,17 +24,19 @@ use crate::signals;
 /// Wrong usage that the argument parser cannot see.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct Usage(String);
+pub(crate) struct Usage(String);
 
 fn usage(error: anyhow::Error) -> anyhow::Error {
     Usage(format!("{error:#}")).into()
 }
 
-pub async fn run(
+pub(crate) async fn run(
     Cli { command, global, .. }: Cli,
     file: SettingsFile,
     handler: Option<Arc<dyn Handler>>,
+    stop: CancellationToken,
 ) -> Result<bool> {
+    let watch_signals = || signals::watch(stop.clone());
     let (global, format) = (&global, if global.json { Format::Json } else { Format::Text });
     match command {
         Command::Crawl { seeds, enqueue, mut worker, site } => {
@@ -41,14 +44,14 @@ pub async fn run(
             (job.flat, job.shows_progress) = (worker.order != Order::Priority, false);
             worker.until_done |= worker.idle_timeout.is_none();
             let (plan, signal) =
-                (Plan::new(&worker, &site, global, &file, handler).await.map_err(usage)?, signals::watch()?);
+                (Plan::new(&worker, &site, global, &file, handler).await.map_err(usage)?, watch_signals()?);
             let job = (!seeds.is_empty()).then_some(job);
             let crawled =
                 with_crawl(global, Need::Anything, async |crawl| crate::crawl::crawl(crawl, job, plan, &signal).await);
             return show_crawl(&crawled.await?, &worker.output, format);
         }
         Command::Enqueue { seeds, enqueue, site } => {
-            let (job, signal) = (Enqueue::new(&seeds, &enqueue, &site)?, signals::watch()?);
+            let (job, signal) = (Enqueue::new(&seeds, &enqueue, &site)?, watch_signals()?);
             let enqueued = with_crawl(global, Need::Both, async |crawl| job.run(crawl, &signal).await).await?;
             format.show(&enqueued, || enqueued.summary())?;
             enqueued.advice().inspect(|advice| warn!("{advice}"));
@@ -56,7 +59,7 @@ pub async fn run(
         }
         Command::Worker { worker, site } => {
             let (plan, signal) =
-                (Plan::new(&worker, &site, global, &file, handler).await.map_err(usage)?, signals::watch()?);
+                (Plan::new(&worker, &site, global, &file, handler).await.map_err(usage)?, watch_signals()?);
             with_crawl(global, Need::Both, async |crawl| leveret_worker::run(plan, crawl, signal, None).await)
                 .await?
                 .log();
@@ -71,7 +74,7 @@ pub async fn run(
             return show_trial(&trier.run(task, global).await?, format);
         }
         Command::Status { watch } => {
-            let signal = watch.then(signals::watch).transpose()?;
+            let signal = watch.then(watch_signals).transpose()?;
             with_crawl(global, Need::Both, async |crawl| operator::status(crawl, format, signal.as_ref()).await)
                 .await?;
         }
@@ -102,7 +105,7 @@ pub async fn run(
         Command::Resume => steer(global, Steer::Resume, format).await?,
         Command::Stop => steer(global, Steer::Stop, format).await?,
         Command::Feed(options) => {
-            let signal = signals::watch()?;
+            let signal = watch_signals()?;
             let fed =
                 with_crawl(global, Need::Both, async |crawl| leveret_producer::feed(&options, crawl, &signal).await)
                     .await?;
@@ -112,11 +115,11 @@ pub async fn run(
             info!(reason = %fed.reason, read = fed.read, enqueued = fed.enqueued, duplicates = fed.duplicates, invalid = fed.invalid, "feed exits");
         }
         Command::Beat { enqueue, site } => {
-            let (schedule, signal) = (Schedule::load(&file, &enqueue, &site).map_err(usage)?, signals::watch()?);
+            let (schedule, signal) = (Schedule::load(&file, &enqueue, &site).map_err(usage)?, watch_signals()?);
             with_crawl(global, Need::Both, async |crawl| schedule.run(crawl, &signal).await).await?;
         }
         Command::Dashboard(options) => {
-            let signal = options.check().map_err(usage).and_then(|()| signals::watch())?;
+            let signal = options.check().map_err(usage).and_then(|()| watch_signals())?;
             with_crawl(global, Need::Both, async |crawl| operator::dashboard(crawl, &options, &signal).await).await?;
         }
         Command::Up => up(global, format).await?,

@@ -8,7 +8,7 @@ use leveret_common::services::{Endpoints, FOLDER, Program, Services};
 use leveret_common::settings::Global;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Need {
+pub(crate) enum Need {
     /// Both, and with no URL set, private ones even if there are none yet.
     Anything,
     Both,
@@ -16,7 +16,11 @@ pub enum Need {
 }
 
 /// Runs `work` on the crawl. Private services that nobody else needs are stopped afterwards.
-pub async fn with_crawl<T>(global: &Global, need: Need, work: impl AsyncFnOnce(&Crawl) -> Result<T>) -> Result<T> {
+pub(crate) async fn with_crawl<T>(
+    global: &Global,
+    need: Need,
+    work: impl AsyncFnOnce(&Crawl) -> Result<T>,
+) -> Result<T> {
     let named = |url: &Option<String>| url.clone().filter(|url| !url.is_empty());
     let (amqp_url, redis_url) = (named(&global.amqp_url), named(&global.redis_url));
     let mut programs = Vec::new();

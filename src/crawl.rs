@@ -13,13 +13,18 @@ use tracing::{info, warn};
 /// A seed file that is read within this time is whole before the first request, so its priorities hold exactly.
 const HEAD_START: Duration = Duration::from_secs(3);
 
-pub struct Crawled {
+pub(crate) struct Crawled {
     pub enqueued: Option<Enqueued>,
     pub exit: Exit,
     pub status: Status,
 }
 
-pub async fn crawl(crawl: &Crawl, seeds: Option<Enqueue>, plan: Plan, signal: &CancellationToken) -> Result<Crawled> {
+pub(crate) async fn crawl(
+    crawl: &Crawl,
+    seeds: Option<Enqueue>,
+    plan: Plan,
+    signal: &CancellationToken,
+) -> Result<Crawled> {
     // Whichever part ends for good takes the other with it.
     let (end, seeded) = (signal.child_token(), CancellationToken::new());
     if seeds.is_none() {

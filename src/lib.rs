@@ -19,6 +19,7 @@
 //! }
 //! ```
 //!
+//! [`Page::new`] makes a page for a unit test of the handler, and [`run_async`] suits a program that is async already.
 //! What this crate exports is the stable interface. The workspace's other crates are its internals.
 
 mod cli;
@@ -28,26 +29,61 @@ mod crawl;
 mod logging;
 mod signals;
 
+use std::ffi::OsString;
 use std::num::NonZeroU8;
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::thread::JoinHandle;
 
-pub use leveret_worker::{Handler, HandlerError, Page, Scraped};
+pub use leveret_worker::{Handler, HandlerError, Link, Page, Scraped};
+use tokio_util::sync::CancellationToken;
 
 /// Runs the `leveret` command on this process's arguments.
 pub fn run() -> ExitCode {
-    start(None)
+    run_here(None)
 }
 
 /// Like [`run`], with `handler` as the parser of every page that `crawl`, `worker` and `try` fetch.
 pub fn run_with(handler: impl Handler) -> ExitCode {
-    start(Some(Arc::new(handler)))
+    run_here(Some(Arc::new(handler)))
 }
 
-fn start(handler: Option<Arc<dyn Handler>>) -> ExitCode {
-    let (cli, file) = match cli::parse() {
+/// Like [`run_with`], for an async program. `arguments` are those after the program's name, such as
+/// `["crawl", "seeds.txt"]` or `std::env::args_os().skip(1)`.
+///
+/// The command runs on threads of its own, so this works under any runtime and blocks none. Dropping the future
+/// stops the command as a first Ctrl-C would.
+pub async fn run_async(arguments: impl IntoIterator<Item: Into<OsString>>, handler: impl Handler) -> ExitCode {
+    let arguments = [OsString::from("leveret")].into_iter().chain(arguments.into_iter().map(Into::into)).collect();
+    let (stop, (ended, code)) = (CancellationToken::new(), tokio::sync::oneshot::channel());
+    let _stop_if_dropped = stop.clone().drop_guard();
+    on_own_thread(move || _ = ended.send(start(arguments, Some(Arc::new(handler)), stop)));
+    code.await.unwrap_or(ExitCode::FAILURE)
+}
+
+fn run_here(handler: Option<Arc<dyn Handler>>) -> ExitCode {
+    let start = || start(std::env::args_os().collect(), handler, CancellationToken::new());
+    match tokio::runtime::Handle::try_current() {
+        // One runtime cannot be driven from inside another.
+        Ok(_) => on_own_thread(start).and_then(|thread| thread.join().ok()).unwrap_or(ExitCode::FAILURE),
+        Err(_) => start(),
+    }
+}
+
+/// With as much stack as a main thread has.
+fn on_own_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<JoinHandle<T>> {
+    let thread = std::thread::Builder::new().name("leveret".to_owned()).stack_size(8 << 20).spawn(work);
+    thread.inspect_err(|error| eprintln!("error: cannot start a thread: {error}")).ok()
+}
+
+fn start(arguments: Vec<OsString>, handler: Option<Arc<dyn Handler>>, stop: CancellationToken) -> ExitCode {
+    let (cli, file) = match cli::parse(&arguments).map_err(anyhow::Error::downcast::<clap::Error>) {
         Ok(parsed) => parsed,
-        Err(error) => {
+        Err(Ok(usage_or_help)) => {
+            let _ = usage_or_help.print();
+            return ExitCode::from(usage_or_help.exit_code() as u8);
+        }
+        Err(Err(error)) => {
             eprintln!("error: {error:#}");
             return ExitCode::from(2);
         }
@@ -62,7 +98,7 @@ fn start(handler: Option<Arc<dyn Handler>>) -> ExitCode {
     }
     let runtime = runtime.enable_all().on_thread_start(leveret_common::seed_random).build();
     let result = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
-        let result = runtime.block_on(commands::run(cli, file, handler));
+        let result = runtime.block_on(commands::run(cli, file, handler, stop));
         // Threads that wait for stdin or for a name server are not waited for.
         runtime.shutdown_background();
         result

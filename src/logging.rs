@@ -14,7 +14,7 @@ enum LogFormat {
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Options of every command")]
-pub struct LogOptions {
+pub(crate) struct LogOptions {
     /// The form of the log
     #[arg(long, global = true, default_value = "text", value_name = "FORM")]
     log_format: LogFormat,
@@ -24,7 +24,7 @@ pub struct LogOptions {
 }
 
 /// Libraries are not heard at any level, because lapin's and hyper's messages can hold credentials.
-pub fn start(options: &LogOptions) {
+pub(crate) fn start(options: &LogOptions) {
     let layer =
         tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
     let is_terminal = std::io::stderr().is_terminal();

@@ -6,9 +6,8 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 /// The first signal cancels the token, so that work in flight can finish. The second ends the process.
-pub fn watch() -> Result<CancellationToken> {
+pub(crate) fn watch(token: CancellationToken) -> Result<CancellationToken> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let token = CancellationToken::new();
     let first = token.clone();
     tokio::spawn(async move {
         loop {

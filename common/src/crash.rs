@@ -2,7 +2,7 @@
 
 /// Whether `LEVERET_CRASH_AT` names `point`, alone or as `POINT=TEXT` with `TEXT` somewhere in `subject`.
 #[inline]
-pub fn is_set(point: &str, subject: &str) -> bool {
+fn is_set(point: &str, subject: &str) -> bool {
     static SETTING: std::sync::LazyLock<String> =
         std::sync::LazyLock::new(|| std::env::var("LEVERET_CRASH_AT").unwrap_or_default());
     cfg!(feature = "crash-points")

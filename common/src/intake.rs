@@ -23,7 +23,7 @@ const PEEK_TIME: std::time::Duration = std::time::Duration::from_secs(3);
 /// A stamped task on its way in.
 pub struct Offer {
     key: LedgerKey,
-    twin: Option<LedgerKey>,
+    unforced_key: Option<LedgerKey>,
     host: String,
     depth: u32,
     level: u8,
@@ -33,10 +33,10 @@ pub struct Offer {
 impl Offer {
     /// `level` is the priority of the queue that it goes to.
     pub fn new(mut task: Task, url: &Url, stamp: Stamp, level: u8) -> Self {
-        let (key, twin) = (stamp.ledger_key(task.force).into(), task.force.then(|| stamp.id.into()));
+        let (key, unforced_key) = (stamp.ledger_key(task.force).into(), task.force.then(|| stamp.id.into()));
         let depth = stamp.depth;
         task.stamp = Some(stamp);
-        Self { key, twin, host: host_of(url).to_owned(), depth, level, task }
+        Self { key, unforced_key, host: host_of(url).to_owned(), depth, level, task }
     }
 
     pub fn task(&self) -> &Task {
@@ -119,8 +119,14 @@ impl Sent {
         let Some(first) = self.offers.first() else { return Ok(0) };
         self.confirms.await?;
         crash::point("published", &first.task.url);
-        let marks = self.offers.iter().map(|offer| Mark(offer.key, &offer.host, offer.depth, offer.level, offer.twin));
-        self.store.mark_queued(self.run, self.revisit, &marks.collect::<Vec<_>>()).await?;
+        let marks = self.offers.iter().map(|offer| Mark {
+            key: offer.key,
+            unforced_key: offer.unforced_key,
+            host: &offer.host,
+            depth: offer.depth,
+            level: offer.level,
+        });
+        self.store.mark_queued(self.run, self.revisit, marks.collect()).await?;
         Ok(self.offers.len() as u64)
     }
 }

@@ -13,7 +13,7 @@ use crate::{Crawl, Result};
 /// Workers report twice a second. One that takes much longer is dead or frozen, and may hold tasks.
 pub const REPORT_TIME: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Snapshot {
     pub survey: Survey,
     pub depths: Depths,
@@ -77,26 +77,35 @@ pub async fn look(crawl: &Crawl) -> Result<(Snapshot, Progress)> {
         return Ok((first, Progress::Working));
     }
     let second = Snapshot::take(crawl).await?;
-    let (is_open, strangers) = (second.survey.total_open() > 0, first.has_strangers() || second.has_strangers());
-    let progress = if !first.agrees_with(&second) || strangers && is_open && !second.survey.lost {
-        Progress::Working
-    } else if !is_open && !second.survey.lost && !strangers {
-        Progress::Finished
-    } else {
-        match crawl.store.doubt(second.survey.activity, crawl.settle_time).await? {
-            Duration::ZERO => {
-                if let (false, open @ 1..) = (second.survey.lost, second.survey.total_open()) {
-                    warn!(
-                        "{} left the queues without being done, as in a purge; `enqueue --force` or --fresh queues such URLs again",
-                        counted(open, "task")
-                    );
-                }
-                Progress::Finished
-            }
-            left => Progress::Doubtful(left),
-        }
+    let progress = match judge(&first, &second) {
+        Some(progress) => progress,
+        None => wait_out_doubt(crawl, &second.survey).await?,
     };
     Ok((second, progress))
+}
+
+/// What two snapshots say, of which the first was quiet. `None` if nothing is in sight, but a task may be out of it.
+fn judge(first: &Snapshot, second: &Snapshot) -> Option<Progress> {
+    let (is_open, strangers) = (second.survey.total_open() > 0, first.has_strangers() || second.has_strangers());
+    if !first.agrees_with(second) || strangers && is_open && !second.survey.lost {
+        Some(Progress::Working)
+    } else {
+        (!is_open && !second.survey.lost && !strangers).then_some(Progress::Finished)
+    }
+}
+
+async fn wait_out_doubt(crawl: &Crawl, survey: &Survey) -> Result<Progress> {
+    let left = crawl.store.doubt(survey.activity, crawl.settle_time).await?;
+    if !left.is_zero() {
+        return Ok(Progress::Doubtful(left));
+    }
+    if let (false, open @ 1..) = (survey.lost, survey.total_open()) {
+        warn!(
+            "{} left the queues without being done, as in a purge; `enqueue --force` or --fresh queues such URLs again",
+            counted(open, "task")
+        );
+    }
+    Ok(Progress::Finished)
 }
 
 /// Waits until each worker has sent a report that it began after this call did.
@@ -111,4 +120,63 @@ async fn fresh_reports(crawl: &Crawl) -> Result<bool> {
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
     Ok(true)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    type Change = fn(&mut Snapshot);
+
+    /// One worker has done ten tasks, and holds nothing.
+    fn at_rest() -> Snapshot {
+        let mut snapshot = Snapshot::default();
+        snapshot.survey.workers.push(Report { id: "one".into(), consuming: true, received: 10, ..Report::default() });
+        snapshot.depths.ready.iter_mut().for_each(|depth| depth.consumers = 1);
+        snapshot
+    }
+
+    fn judge_after(change: Change) -> Option<Progress> {
+        let mut second = at_rest();
+        change(&mut second);
+        judge(&at_rest(), &second)
+    }
+
+    #[test]
+    fn a_crawl_at_rest_has_finished_even_if_its_workers_leave() {
+        assert_eq!(judge_after(|_| ()), Some(Progress::Finished));
+        assert_eq!(judge_after(|second| *second = Snapshot::default()), Some(Progress::Finished));
+    }
+
+    #[test]
+    fn any_sign_of_life_between_the_snapshots_is_work() {
+        let signs: [(&str, Change); 9] = [
+            ("a ready task", |second| second.depths.ready[7].messages = 1),
+            ("a waiting task", |second| second.depths.waits[15].messages = 1),
+            ("a held delivery", |second| second.survey.workers[0].held = 1),
+            ("a delivery that came and went", |second| second.survey.workers[0].received += 1),
+            ("a producer", |second| second.survey.producers = 1),
+            ("a claim or a verdict", |second| second.survey.activity += 1),
+            ("a new dead letter", |second| second.depths.failed.messages += 1),
+            ("a new run", |second| second.survey.run = Run(9)),
+            ("a frozen worker with a task", |second| {
+                (second.depths.ready[0].consumers, second.survey.open[0]) = (2, 1)
+            }),
+        ];
+        for (sign, change) in signs {
+            assert_eq!(judge_after(change), Some(Progress::Working), "{sign}");
+        }
+    }
+
+    #[test]
+    fn empty_queues_are_doubted_when_the_ledger_cannot_vouch_for_them() {
+        let doubts: [(&str, Change); 3] = [
+            ("a task between two queues, or purged", |second| second.survey.open[3] = 1),
+            ("Redis lost data", |second| second.survey.lost = true),
+            ("a consumer of no live worker", |second| second.depths.ready[0].consumers = 2),
+        ];
+        for (doubt, change) in doubts {
+            assert_eq!(judge_after(change), None, "{doubt}");
+        }
+    }
 }

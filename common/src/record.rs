@@ -71,6 +71,13 @@ pub struct Record<'a> {
     pub body_base64: Option<String>,
 }
 
+/// A body that `--files` has stored.
+pub struct StoredFile {
+    /// A path, or an `s3://` URL.
+    pub place: String,
+    pub sha256: String,
+}
+
 /// Why a task failed or was skipped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {

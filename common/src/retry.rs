@@ -40,7 +40,7 @@ impl Service {
     }
 }
 
-/// One spell of failures: the growing pauses between tries, and what the log says of them.
+/// One stretch of failures: the growing pauses between tries, and what the log says of them.
 pub struct Outage {
     service: Service,
     patience: Patience,

@@ -22,12 +22,12 @@ pub(crate) struct History {
 
 impl History {
     /// `text` is a URL, or a task in JSON for one with a method or a body.
-    pub async fn of(crawl: &Crawl, text: &str) -> Result<Self> {
+    pub(crate) async fn of(crawl: &Crawl, text: &str) -> Result<Self> {
         let (task, url) = Task::typed(text)?;
         Self::by_id(crawl, crawl.fingerprint(&task, &url), task.url).await
     }
 
-    pub async fn by_id(crawl: &Crawl, id: Fingerprint, url: String) -> Result<Self> {
+    pub(crate) async fn by_id(crawl: &Crawl, id: Fingerprint, url: String) -> Result<Self> {
         Ok(Self { url, id, state: crawl.store.task_state(id.into()).await?, attempts: crawl.store.history(id).await? })
     }
 }

@@ -7,7 +7,7 @@ use crate::support::*;
 #[test]
 fn crawl_starts_and_stops_private_services_and_later_commands_find_their_data() {
     let (rig, site) =
-        (Rig::bare(), Site::new(1, |hit| if hit.number() == 1 { Reply::status(404) } else { Reply::page() }));
+        (Rig::unstarted(), Site::new(1, |hit| if hit.number() == 1 { Reply::status(404) } else { Reply::page() }));
     rig.seeds(site.urls(3));
     rig.ok("crawl seeds.txt --allow-private").says("has finished");
     rig.ok("down").says("No private services are running");

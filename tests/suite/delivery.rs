@@ -75,7 +75,7 @@ fn five_killed_workers_and_a_killed_broker_lose_nothing() {
 
 #[test]
 fn the_url_of_a_worker_killed_in_mid_fetch_is_fetched_by_another() {
-    let (rig, never) = (Rig::alone(), Latch::new());
+    let (rig, never) = (Rig::quiet(), Latch::new());
     let site = Site::new(1, move |hit| if hit.nth == 1 { Reply::page().held_by(&never) } else { Reply::page() });
     rig.ok(&format!("enqueue {}", site.url(0, "/")));
     let first = rig.worker("--allow-private --host-concurrency 1");
@@ -128,7 +128,7 @@ fn a_task_that_kills_workers_is_dead_lettered_and_its_neighbours_are_not() {
 }
 
 #[test]
-fn an_idle_worker_outlives_a_broker_restart_a_deleted_queue_and_ten_seconds_without_redis() {
+fn an_idle_worker_outlives_a_broker_restart_a_deleted_queue_and_a_long_time_without_redis() {
     let (rig, site) = (Rig::own(), Site::new(1, |_| Reply::page().after(0.05)));
     let mut worker = rig.worker(&format!("{MORTAL} --host-concurrency 2"));
     rig.kill(Program::Broker);
@@ -141,7 +141,15 @@ fn an_idle_worker_outlives_a_broker_restart_a_deleted_queue_and_ten_seconds_with
     rig.ok("enqueue seeds.txt");
     site.await_pages(20);
     rig.kill(Program::Redis);
-    std::thread::sleep(seconds(10.0));
+    // Its pauses have grown to their longest after this many tries, and its leases have run out.
+    let port = url::Url::parse(&rig.endpoints.redis_url).unwrap().port().unwrap();
+    let (door, mut tries) = (std::net::TcpListener::bind(("127.0.0.1", port)).unwrap(), 0);
+    door.set_nonblocking(true).unwrap();
+    until("it has tried again and again", || {
+        tries += door.incoming().map_while(Result::ok).count();
+        tries >= 20
+    });
+    drop(door);
     assert!(site.page_count() < 200, "it pauses");
     rig.restart();
     worker.await_log("Redis is back");
@@ -197,7 +205,7 @@ fn finished_waits_for_a_last_page_that_is_slow_fails_once_and_has_links() {
 
 #[test]
 fn a_retry_after_or_a_pause_beyond_the_consumer_timeout_closes_no_channel() {
-    let rig = Rig::bare().with_services("consumer_timeout = 8000", "");
+    let rig = Rig::unstarted().with_services("consumer_timeout = 8000", "");
     let undisturbed = |worker: Process| {
         let log = worker.wait().because("finished").log;
         assert!(!log.contains("RabbitMQ"), "{log}");
@@ -217,7 +225,7 @@ fn a_retry_after_or_a_pause_beyond_the_consumer_timeout_closes_no_channel() {
     worker = rig.worker("--allow-private --until-done");
     site.await_pages(4);
     rig.ok("pause");
-    std::thread::sleep(seconds(10.0));
+    amqp::await_consumer_timeout(&rig);
     rig.ok("resume");
     undisturbed(worker);
     assert_eq!(site.page_count(), 32);

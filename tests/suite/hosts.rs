@@ -46,7 +46,7 @@ fn most_at_once(hits: &[Hit]) -> usize {
 
 #[test]
 fn four_workers_hold_a_host_to_its_rate_and_keep_it_there() {
-    let (rig, site) = (Rig::alone(), Site::plain(1));
+    let (rig, site) = (Rig::quiet(), Site::plain(1));
     let (fewest, most) = in_five_seconds(&crawl_one_host(&rig, &site, 400, 4, "--host-rate 20"));
     assert!(fewest >= 85 && most <= 105);
     site.saw_each_once(400);
@@ -54,7 +54,7 @@ fn four_workers_hold_a_host_to_its_rate_and_keep_it_there() {
 
 #[test]
 fn four_workers_hold_a_host_to_its_concurrency_and_keep_it_there() {
-    let (rig, site) = (Rig::alone(), Site::new(1, |_| Reply::page().after(0.2)));
+    let (rig, site) = (Rig::quiet(), Site::new(1, |_| Reply::page().after(0.2)));
     let hits = crawl_one_host(&rig, &site, 400, 4, "--host-rate 0 --host-concurrency 4");
     let (fewest, most) = in_five_seconds(&hits);
     assert!(fewest >= 85 && most <= 105);
@@ -64,7 +64,7 @@ fn four_workers_hold_a_host_to_its_concurrency_and_keep_it_there() {
 #[test]
 fn a_host_that_slows_down_is_still_kept_at_its_concurrency() {
     // While it is quick, more tasks are told to wait in memory than it can then serve before their patience ends.
-    let (rig, requests) = (Rig::alone(), AtomicUsize::new(0));
+    let (rig, requests) = (Rig::quiet(), AtomicUsize::new(0));
     let site = Site::new(1, move |_| Reply::page().after(if requests.fetch_add(1, SeqCst) < 60 { 0.02 } else { 0.2 }));
     let (fewest, _) = in_five_seconds(&crawl_one_host(&rig, &site, 400, 4, "--host-rate 0 --host-concurrency 4"));
     assert!(fewest >= 85);
@@ -73,7 +73,7 @@ fn a_host_that_slows_down_is_still_kept_at_its_concurrency() {
 
 #[test]
 fn eight_workers_hold_the_rate_of_a_hosts_own_table_on_every_redirect() {
-    let rig = Rig::alone();
+    let rig = Rig::quiet();
     let site = Site::new(41, |hit| if hit.host > 0 { Reply::redirect(hit.url(0, &hit.path)) } else { Reply::page() });
     rig.write("leveret.toml", "host_rate = 0\n[hosts.\"127.0.0.1\"]\nrate = 10\nconcurrency = 2");
     let workers = fleet(&rig, 8, "--until-done");
@@ -132,7 +132,7 @@ fn a_host_that_answers_slowly_delays_no_other() {
 
 #[test]
 fn the_whole_fleet_honours_retry_after_up_to_its_cap() {
-    let rig = Rig::alone();
+    let rig = Rig::quiet();
     let site = Site::new(1, |hit| match (hit.number(), hit.nth) {
         (3, 1) => Reply::status(429).header("Retry-After", 3),
         (12, 1) => Reply::status(503).header("Retry-After", "Fri, 01 Jan 2100 00:00:00 GMT"),
@@ -152,7 +152,7 @@ fn the_whole_fleet_honours_retry_after_up_to_its_cap() {
 
 #[test]
 fn a_ban_slows_the_host_down_and_it_recovers() {
-    let rig = Rig::alone();
+    let rig = Rig::quiet();
     let requests = AtomicUsize::new(1);
     let site = Site::new(1, move |_| match requests.fetch_add(1, SeqCst) {
         21 | 22 => Reply::status(403),
@@ -227,7 +227,7 @@ fn robots_txt_is_obeyed_as_the_rfc_says() {
 
 #[test]
 fn disallowed_urls_take_none_of_a_hosts_turns() {
-    let rig = Rig::alone();
+    let rig = Rig::quiet();
     let site = Site::with_robots(1, |hit| match hit.path.as_str() {
         "/robots.txt" => Reply::of("text/plain", "User-agent: *\nDisallow: /no").after(0.3),
         _ => Reply::page(),

@@ -31,7 +31,7 @@ fn web(pages: usize) -> Site {
 #[test]
 fn fifo_is_breadth_first_and_lifo_is_depth_first() {
     // A host that seems to stall has its tasks parked, and they come back only about in order.
-    let rig = Rig::alone();
+    let rig = Rig::quiet();
     for one_at_a_time in ["--concurrency 1", "--host-concurrency 1"] {
         let visit = |order| {
             let site = tree();
@@ -50,7 +50,7 @@ fn fifo_is_breadth_first_and_lifo_is_depth_first() {
 fn one_at_a_time_keeps_its_order_however_long_tasks_wait_in_the_worker() {
     // The first answers stagger the deliveries. The long one ends when only some of those have waited for 45 s.
     let site = Site::new(1, |hit| Reply::page().after(*[1.0, 1.0, 1.0, 1.0, 43.0].get(hit.number()).unwrap_or(&0.0)));
-    let rig = Rig::shared();
+    let rig = Rig::unstarted().sharing();
     rig.seeds(site.urls(30));
     rig.ok(&format!("crawl seeds.txt {FAST} --order fifo --concurrency 1 --prefetch 10 --timeout 90s"));
     assert!(site.pages().iter().map(Hit::number).eq(0..30), "{:?}", site.paths());
@@ -75,7 +75,7 @@ fn larger_priorities_go_first() {
 
 #[test]
 fn a_task_keeps_its_turn_while_its_worker_reads_the_fleets_robots_txt() {
-    let (rig, site) = (Rig::alone(), Site::plain(1));
+    let (rig, site) = (Rig::quiet(), Site::plain(1));
     rig.ok(&format!("crawl {} {FAST}", site.url(0, "/")));
     // A `data:` URL needs no robots.txt, so it is ready while the task before it is not.
     let seeds = rig.seeds((0..20).flat_map(|number| [site.url(0, format!("/{number}")), format!("data:,{number}")]));

@@ -125,8 +125,9 @@ fn bodies_are_decoded_as_a_browser_would() {
 }
 
 #[test]
+#[ignore = "needs ../shared/data"]
 fn every_content_encoding_gives_the_same_page() {
-    let Some(folder) = shared_data("compressed") else { return };
+    let folder = shared_data("compressed");
     let files = [
         ("/gzip", "gzip"),
         ("/br", "br"),

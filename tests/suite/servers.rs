@@ -84,7 +84,7 @@ fn sentinel_fails_over_in_mid_crawl() {
 
 #[test]
 fn tls_with_a_private_authority_a_virtual_host_and_passwords_that_need_escaping() {
-    let (rig, [amqps, rediss]) = (Rig::bare(), [(); 2].map(|()| free_port()));
+    let (rig, [amqps, rediss]) = (Rig::unstarted(), [(); 2].map(|()| free_port()));
     let Some(()) = tls::certificates(&rig) else { return };
     let [certificate, key] = ["server.pem", "server.key"].map(|name| rig.path(name).display().to_string());
     let mut rig = rig.with_services(

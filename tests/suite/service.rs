@@ -33,7 +33,7 @@ fn max_requests_is_exact_and_leaves_the_rest_queued() {
 
 #[test]
 fn pause_resume_and_stop_reach_every_worker_within_two_seconds() {
-    let (rig, site) = (Rig::alone(), Site::plain(4));
+    let (rig, site) = (Rig::quiet(), Site::plain(4));
     rig.seeds(site.urls(2000));
     rig.ok("enqueue seeds.txt");
     let mut workers: Vec<Process> = (0..2).map(|_| rig.worker("--allow-private --host-rate 10")).collect();

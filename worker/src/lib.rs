@@ -1,12 +1,17 @@
-//! Leveret's worker: one task, from delivery to verdict.
+//! Leveret's worker: one task, from delivery to verdict. A module imports only from its own layer and those below.
 //!
-//! - `life`: what happens to one task, and the only place that acks, defers or nacks.
-//! - `gate`: leases and host slots, asked of Redis in rounds. `robots`: each origin's robots.txt.
-//! - `fetch`: one request. `page`, `rules` and `handler`: reading what came back.
-//! - `links` and `output`: where new links and records are made safe.
-//! - `fleet`: the process around the tasks, from joining to exit. `options` and `plan`: what it was asked to do.
+//! - The process: `process` runs a worker from joining the fleet to its exit, and `trial` is `leveret try`. `plan`
+//!   checks what they were asked to do.
+//! - The task: `task` is one task's whole life, and the only place that acks, defers or nacks it.
+//! - The steps: `visit` gets the page, with `robots`; `scrape` reads it; `links` and `output` make the results safe.
+//!   `job` is the task as they see it, `stop` is how they end it early, and `policy` says what is tried again.
+//! - The tools, which know nothing of queues: `fetch`, `gate`, `page`, `rules`, `handler` and `found`.
+//! - The base: `options`, `stats`, `cpu`, `control` and `warnings`.
 
+mod control;
+mod cpu;
 mod fetch;
+mod found;
 mod gate;
 mod handler;
 mod job;
@@ -23,12 +28,15 @@ mod scrape;
 #[cfg(test)]
 mod shared_data;
 mod stats;
+mod stop;
 mod task;
 mod trial;
 mod visit;
+mod warnings;
 
-pub use handler::{Handler, HandlerError, Page, Scraped};
+pub use control::ExitReason;
+pub use handler::{Handler, HandlerError, Link, Page, Scraped};
 pub use options::{Order, PageOptions, WorkerOptions};
 pub use plan::Plan;
-pub use process::{Exit, ExitReason, run};
+pub use process::{Exit, run};
 pub use trial::{Trial, Trier};

@@ -7,10 +7,11 @@ use leveret_common::store::SlotReport;
 
 use crate::fetch::Response;
 use crate::options::WorkerOptions;
+use crate::stop::Retry;
 
 const LONGEST_DELAY: Duration = Duration::from_secs(3600);
 
-pub(crate) fn is_retryable(reason: Reason, also: &[u16]) -> bool {
+fn is_retryable(reason: Reason, also: &[u16]) -> bool {
     match reason {
         Reason::Http(status) => matches!(status, 408 | 429 | 500..=599) || also.contains(&status),
         Reason::Timeout | Reason::Dns | Reason::Connect | Reason::Protocol => true,
@@ -18,8 +19,13 @@ pub(crate) fn is_retryable(reason: Reason, also: &[u16]) -> bool {
     }
 }
 
-/// `None` when the retries are used up. The delay doubles, with up to half as much again as jitter.
-pub(crate) fn retry_delay(options: &WorkerOptions, attempts: u32, at_least: Duration) -> Option<Duration> {
+/// `None` when the task is not to be tried again. The delay doubles, with up to half as much again as jitter.
+pub(crate) fn retry_delay(options: &WorkerOptions, reason: Reason, retry: Retry, attempts: u32) -> Option<Duration> {
+    let at_least = match retry {
+        Retry::Always(at_least) => at_least,
+        Retry::ByReason(at_least) if is_retryable(reason, &options.retry_status) => at_least,
+        _ => return None,
+    };
     (attempts <= options.retries).then(|| grown(options.retry_delay, attempts, fastrand::f64()).max(at_least))
 }
 

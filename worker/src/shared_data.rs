@@ -2,12 +2,8 @@
 
 use std::path::Path;
 
-/// A file of `../shared/data`. Where that folder is absent, this says that the test is skipped.
-pub(crate) fn read(name: &str) -> Option<Vec<u8>> {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/data");
-    if !folder.is_dir() {
-        eprintln!("skipped: this test needs {name} from ../shared/data");
-        return None;
-    }
-    Some(std::fs::read(folder.join(name)).unwrap_or_else(|error| panic!("cannot read {name}: {error}")))
+/// A file of `../shared/data`. A test that needs one is `#[ignore]`d, and `scripts/test` runs those where it is there.
+pub(crate) fn read(name: &str) -> Vec<u8> {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/data").join(name);
+    std::fs::read(path).unwrap_or_else(|error| panic!("cannot read {name}: {error}"))
 }

@@ -1,8 +1,8 @@
 //! What a worker counts about itself.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -10,14 +10,15 @@ use leveret_common::Locked;
 use leveret_common::record::Outcome;
 use leveret_common::retry::Service;
 use leveret_common::store::LATENCY_BOUNDS;
+use tokio::sync::Notify;
 
 #[derive(Default)]
 pub(crate) struct Stats {
+    pub consuming: AtomicBool,
     pub received: AtomicU64,
     /// Deliveries that are not yet settled.
     pub held: AtomicU64,
-    /// Requests for pages, which `--max-requests` limits.
-    pub requests: AtomicU64,
+    emptied: Notify,
     pub retries: AtomicU64,
     pub items: AtomicU64,
     outcomes: [AtomicU64; 3],
@@ -37,16 +38,35 @@ struct Recent {
 }
 
 impl Stats {
-    pub fn count(&self, outcome: Outcome) {
+    /// Returns the delivery's serial number.
+    pub(crate) fn count_received(&self) -> u64 {
+        self.held.fetch_add(1, Relaxed);
+        self.received.fetch_add(1, Relaxed)
+    }
+
+    pub(crate) fn count_settled(&self) {
+        if self.held.fetch_sub(1, Relaxed) == 1 {
+            self.emptied.notify_one();
+        }
+    }
+
+    /// Ends when every delivery has been settled. Only one task may wait for that.
+    pub(crate) async fn holds_nothing(&self) {
+        while self.held.load(Relaxed) > 0 {
+            self.emptied.notified().await;
+        }
+    }
+
+    pub(crate) fn count(&self, outcome: Outcome) {
         self.outcomes[outcome as usize].fetch_add(1, Relaxed);
     }
 
     /// Fetched, skipped and failed.
-    pub fn outcomes(&self) -> [u64; 3] {
+    pub(crate) fn outcomes(&self) -> [u64; 3] {
         self.outcomes.each_ref().map(|count| count.load(Relaxed))
     }
 
-    pub fn count_request(&self, host: &Arc<str>, took: Duration, bytes: u64) {
+    pub(crate) fn count_request(&self, host: &Arc<str>, took: Duration, bytes: u64) {
         let mut recent = self.recent.locked();
         recent.latency[LATENCY_BOUNDS.partition_point(|bound| Duration::from_millis(*bound) < took)] += 1;
         recent.latency_sum += took;
@@ -54,7 +74,7 @@ impl Stats {
         *recent.hosts.entry(host.clone()).or_default() += 1;
     }
 
-    pub fn count_fields(&self, fields: &[(Arc<str>, u64, u64)]) {
+    pub(crate) fn count_fields(&self, fields: &[(Arc<str>, u64, u64)]) {
         for (name, tried, empty) in fields {
             let mut recent = self.recent.locked();
             let counts = recent.fields.entry(name.clone()).or_default();
@@ -63,12 +83,12 @@ impl Stats {
     }
 
     /// The requests to each host since the last call.
-    pub fn take_hosts(&self) -> HashMap<Arc<str>, u64> {
+    pub(crate) fn take_hosts(&self) -> HashMap<Arc<str>, u64> {
         std::mem::take(&mut self.recent.locked().hosts)
     }
 
     /// What to add to the fleet's totals, and to the run's counts of fields.
-    pub fn take_changes(&self) -> (BTreeMap<String, u64>, BTreeMap<String, u64>) {
+    pub(crate) fn take_changes(&self) -> (BTreeMap<String, u64>, BTreeMap<String, u64>) {
         let [fetched, skipped, failed] = self.outcomes();
         let now = [fetched, skipped, failed, self.retries.load(Relaxed), self.items.load(Relaxed)];
         let mut recent = self.recent.locked();

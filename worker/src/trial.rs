@@ -2,21 +2,23 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, bail};
 use chrono::Utc;
-use leveret_common::record::{Outcome, Reason};
+use leveret_common::record::Outcome;
 use leveret_common::settings::{Global, SettingsFile, SiteOptions};
 use leveret_common::task::{Run, Stamp, Task, Token};
 use serde_json::{Value, json};
 use tracing::warn;
 
-use crate::fetch::{Cap, FetchError, Response, Target};
+use crate::fetch::{Fetcher, HostTables, Purpose, Response, Target};
+use crate::found::Found;
 use crate::handler::Handler;
 use crate::job::Job;
 use crate::options::PageOptions;
-use crate::plan::Reader;
+use crate::page::Notes;
 use crate::robots;
-use crate::scrape::{self, Spot};
+use crate::scrape::{Fetched, Findings, Scraper};
+use crate::stop::Stop;
 
 pub struct Trial {
     pub record: Value,
@@ -26,7 +28,11 @@ pub struct Trial {
 }
 
 /// Options and rules that have been found usable.
-pub struct Trier(Reader);
+pub struct Trier {
+    fetcher: Fetcher,
+    scraper: Scraper,
+    options: PageOptions,
+}
 
 impl Trier {
     pub async fn new(
@@ -35,74 +41,75 @@ impl Trier {
         file: &SettingsFile,
         handler: Option<Arc<dyn Handler>>,
     ) -> Result<Self> {
-        Reader::new(options, site, file, handler).await.map(Self)
+        let fetcher = Fetcher::new(options, site, HostTables::load(file)?)?;
+        Ok(Self { fetcher, scraper: Scraper::new(options, file, None, handler).await?, options: options.clone() })
     }
 
     pub async fn run(self, task: Task, global: &Global) -> Result<Trial> {
-        let trial = try_url(&self.0, task, global).await;
-        self.0.close().await;
-        trial
-    }
-}
-
-async fn try_url(reader: &Reader, task: Task, global: &Global) -> Result<Trial> {
-    let url = task.check()?;
-    let stamp = Stamp::new(task.fingerprint(&url, &global.ignore_param), Run(Utc::now().timestamp()), Token::random());
-    let mut job = Job::alone(task, url, stamp);
-    let failure = match fetch(reader, &mut job).await {
-        Ok(response) => {
-            let body = response.body.bytes()?;
-            let mut harvest = scrape::read(reader, &job, &response, &body, None, &Spot::Here).await;
-            harvest.parsed.warnings.iter().for_each(|warning| warn!("{warning}"));
-            if harvest.parsed.trapped > 0 {
-                warn!("{} links look like a trap, and would not be followed", harvest.parsed.trapped);
+        let url = task.check()?;
+        let id = task.fingerprint(&url, &global.ignore_param);
+        let mut job = Job::alone(task, url, Stamp::new(id, Run(Utc::now().timestamp()), Token::random()));
+        let tried = self.scrape(&mut job).await;
+        self.scraper.close().await;
+        let (outcome, why) = match tried {
+            Ok(Findings { record, found, .. }) => {
+                let task = |Found { url, task }| json!({ "url": url, "priority": task.priority.unwrap_or(0), "label": task.label });
+                return Ok(Trial { record, follow: found.into_iter().map(task).collect(), fetched: true });
             }
-            match harvest.fault.take() {
-                Some((failure, _)) => failure,
-                None => {
-                    let record = serde_json::to_value(harvest.record(reader, &job, false))?;
-                    let task = |found: &crate::links::Found| json!({ "url": found.url, "priority": found.priority().unwrap_or(0), "label": found.task.label });
-                    return Ok(Trial { record, follow: harvest.found.iter().map(task).collect(), fetched: true });
-                }
+            Err(Stop::Skipped(why)) => (Outcome::Skipped, why),
+            Err(Stop::Failed(why, _)) => (Outcome::Failed, why),
+            Err(Stop::Local(cause)) => bail!(cause),
+            Err(Stop::Fatal(error)) => bail!(error),
+            Err(Stop::Wait(_) | Stop::HandBack | Stop::Duplicate | Stop::FailedBefore) => {
+                bail!("the page was left to a queue, and `try` has none")
+            }
+        };
+        Ok(Trial { record: json!(self.scraper.record_of(&job, outcome, &why)), follow: Vec::new(), fetched: false })
+    }
+
+    async fn scrape(&self, job: &mut Job) -> Result<Findings<Value>, Stop> {
+        let (response, mut notes) = (self.fetch(job).await?, Notes::default());
+        let page = Fetched { job, response: &response, file: None };
+        let findings = self.scraper.scrape(page, &mut notes, |record| json!(record)).await;
+        notes.warnings.iter().for_each(|warning| warn!("{warning}"));
+        if notes.trapped > 0 {
+            warn!("{} links look like a trap, and would not be followed", notes.trapped);
+        }
+        findings
+    }
+
+    async fn fetch(&self, job: &mut Job) -> Result<Response, Stop> {
+        loop {
+            self.fetcher.check(&job.target.url).map_err(Stop::for_good)?;
+            if job.target.url.has_host() && !self.options.ignore_robots {
+                self.check_robots(&job.target).await?;
+            }
+            job.has_sent = true;
+            let request = self.fetcher.prepare(&job.task, &job.target, Purpose::Page);
+            let mut response = self.fetcher.get(&request).await?;
+            self.fetcher.answered(&request, &response).await?;
+            job.elapsed += response.took;
+            if response.is_success() {
+                response.decode(self.fetcher.cap(Purpose::Page))?;
+                return Ok(response);
+            }
+            if !job.target.follow(&job.task, &response, self.options.max_redirects).map_err(Stop::for_good)? {
+                return Err(Stop::for_good(response.failure()));
             }
         }
-        Err(FetchError::Failed(failure)) => failure,
-        Err(FetchError::Local(cause)) => return Err(anyhow!(cause)),
-    };
-    let outcome = if failure.reason == Reason::Robots { Outcome::Skipped } else { Outcome::Failed };
-    let record = serde_json::to_value(job.record_of(outcome, &failure, reader))?;
-    Ok(Trial { record, follow: Vec::new(), fetched: false })
-}
-
-async fn fetch(reader: &Reader, job: &mut Job) -> Result<Response, FetchError> {
-    let cap = Cap::Refuse(reader.options.max_body);
-    loop {
-        reader.fetcher.check(&job.target.url)?;
-        if job.target.url.has_host() && !reader.options.ignore_robots {
-            check_robots(reader, &job.target).await?;
-        }
-        job.has_sent = true;
-        let mut response = reader.fetcher.fetch(&job.task, &job.target, cap).await?;
-        job.elapsed += response.took;
-        if response.is_success() {
-            return response.decode(cap).map(|()| response);
-        }
-        if !job.target.follow(&job.task, &response, reader.options.max_redirects)? {
-            return Err(response.failure().into());
-        }
     }
-}
 
-async fn check_robots(reader: &Reader, page: &Target) -> Result<(), FetchError> {
-    let ((task, mut target), url) = (robots::request(page), &page.url);
-    loop {
-        let response = reader.fetcher.fetch(&task, &target, robots::CAP).await;
-        match response.and_then(|mut response| robots::read(&task, &mut target, &mut response)) {
-            Ok(None) => {}
-            Ok(Some(rules)) if rules.allows(url) => return Ok(()),
-            Ok(Some(_)) => return Err(robots::disallowed(url).into()),
-            Err(FetchError::Failed(failure)) => return Err(robots::blame(failure).into()),
-            Err(local) => return Err(local),
+    async fn check_robots(&self, page: &Target) -> Result<(), Stop> {
+        let ((task, mut target), cap) = (robots::request(page), self.fetcher.cap(Purpose::Robots));
+        loop {
+            let request = self.fetcher.prepare(&task, &target, Purpose::Robots);
+            let mut response = self.fetcher.get(&request).await.map_err(|error| error.map(robots::blame))?;
+            self.fetcher.answered(&request, &response).await?;
+            match robots::read(&task, &mut target, &mut response, cap).map_err(|error| error.map(robots::blame))? {
+                None => {}
+                Some(rules) if rules.allows(&page.url) => return Ok(()),
+                Some(_) => return Err(Stop::Skipped(robots::disallowed(&page.url))),
+            }
         }
     }
 }

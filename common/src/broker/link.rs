@@ -45,7 +45,7 @@ impl Drop for Socket {
 
 impl Link {
     #[expect(clippy::result_large_err, reason = "lapin sets the type")]
-    pub async fn open(uri: &AMQPUri, ca: Option<String>, purpose: &str) -> Result<Self> {
+    pub(super) async fn open(uri: &AMQPUri, ca: Option<String>, purpose: &str) -> Result<Self> {
         let node = Node(format!("{}:{}", uri.authority.host, uri.authority.port).into());
         let properties = ConnectionProperties::default()
             .with_connection_name(format!("leveret {purpose}").into())
@@ -62,7 +62,7 @@ impl Link {
     }
 
     /// Runs a passive declare. `None` means that the thing does not exist, which also costs the channel.
-    pub async fn probe<T>(&mut self, call: impl Future<Output = lapin::Result<T>>) -> Result<Option<T>> {
+    pub(super) async fn probe<T>(&mut self, call: impl Future<Output = lapin::Result<T>>) -> Result<Option<T>> {
         match timeout(CALL_TIME, call).await.map_err(|_| self.node.silent())? {
             Ok(value) => Ok(Some(value)),
             Err(error) if soft_error(&error) == Some(AMQPSoftError::NOTFOUND) => {
@@ -74,7 +74,7 @@ impl Link {
     }
 
     /// Closing the channel first makes the broker take in every ack that was sent on it.
-    pub async fn close(self) {
+    pub(super) async fn close(self) {
         let closing = async {
             self.channel.close(200, "done").await?;
             self.connection.close(200, "done").await
@@ -107,12 +107,12 @@ fn soft_error(error: &lapin::Error) -> Option<AMQPSoftError> {
 }
 
 impl Node {
-    pub async fn call<T>(&self, call: impl Future<Output = lapin::Result<T>>) -> Result<T> {
+    pub(super) async fn call<T>(&self, call: impl Future<Output = lapin::Result<T>>) -> Result<T> {
         timeout(CALL_TIME, call).await.map_err(|_| self.silent())?.map_err(|error| self.error(&error))
     }
 
     /// Like [`Node::call`], for declaring `name`, which may exist in another form.
-    pub async fn declare<T>(&self, name: &str, call: impl Future<Output = lapin::Result<T>>) -> Result<T> {
+    pub(super) async fn declare<T>(&self, name: &str, call: impl Future<Output = lapin::Result<T>>) -> Result<T> {
         timeout(CALL_TIME, call).await.map_err(|_| self.silent())?.map_err(|error| match soft_error(&error) {
             Some(AMQPSoftError::PRECONDITIONFAILED) => Error::Fatal(format!(
                 "`{name}` exists in RabbitMQ with other arguments than Leveret's, and was left untouched ({error}); \
@@ -122,15 +122,15 @@ impl Node {
         })
     }
 
-    pub fn away(&self, cause: impl std::fmt::Display) -> Error {
+    pub(super) fn away(&self, cause: impl std::fmt::Display) -> Error {
         Error::Away(format!("RabbitMQ at {}: {cause}", self.0))
     }
 
-    pub fn silent(&self) -> Error {
+    pub(super) fn silent(&self) -> Error {
         self.away("no answer in time")
     }
 
-    pub fn error(&self, error: &lapin::Error) -> Error {
+    pub(super) fn error(&self, error: &lapin::Error) -> Error {
         match soft_error(error) {
             Some(AMQPSoftError::ACCESSREFUSED) => Error::Fatal(format!(
                 "RabbitMQ at {} refused access ({error}); give the user configure, write and read permissions",

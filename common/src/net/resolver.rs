@@ -1,15 +1,14 @@
 //! Resolves host names for the HTTP client, which connects only to the addresses that the guard has passed.
 
-use std::collections::HashMap;
 use std::error::Error;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use quick_cache::sync::Cache;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 
 use super::Guard;
-use crate::Locked;
 
 /// The system's resolver gives no time to live, so answers are kept briefly.
 const KEEP: Duration = Duration::from_secs(60);
@@ -22,18 +21,18 @@ pub struct Unresolved {
     source: std::io::Error,
 }
 
-type Answers = HashMap<String, (Instant, Vec<SocketAddr>)>;
+type Answers = Cache<String, (Instant, Vec<SocketAddr>)>;
 
 #[derive(Clone)]
 pub struct Resolver {
     guard: Arc<Guard>,
-    answers: Arc<Mutex<Answers>>,
+    answers: Arc<Answers>,
     trusted: Option<Arc<str>>,
 }
 
 impl Resolver {
     pub fn new(guard: Guard) -> Self {
-        Self { guard: Arc::new(guard), answers: Arc::default(), trusted: None }
+        Self { guard: Arc::new(guard), answers: Arc::new(Cache::new(MOST_NAMES)), trusted: None }
     }
 
     /// The same, apart from one name that may be private: a proxy's.
@@ -43,8 +42,8 @@ impl Resolver {
 
     /// The error is an [`Unresolved`] or a [`super::Refused`].
     pub async fn lookup(&self, host: &str) -> Result<Vec<SocketAddr>, Box<dyn Error + Send + Sync>> {
-        if let Some((_, addresses)) = self.answers.locked().get(host).filter(|(since, _)| since.elapsed() < KEEP) {
-            return Ok(addresses.clone());
+        if let Some((_, addresses)) = self.answers.get(host).filter(|(since, _)| since.elapsed() < KEEP) {
+            return Ok(addresses);
         }
         let found = tokio::net::lookup_host((host, 0)).await;
         let found = found.map_err(|source| Unresolved { host: host.to_owned(), source })?;
@@ -63,11 +62,7 @@ impl Resolver {
         if let Some(refused) = addresses.iter().find_map(refused) {
             return Err(refused.into());
         }
-        let mut answers = self.answers.locked();
-        if answers.len() >= MOST_NAMES {
-            answers.clear();
-        }
-        answers.insert(host.to_owned(), (Instant::now(), addresses.clone()));
+        self.answers.insert(host.to_owned(), (Instant::now(), addresses.clone()));
         Ok(addresses)
     }
 }

@@ -37,16 +37,16 @@ pub(super) struct Daemon {
 }
 
 impl Daemon {
-    pub fn new(folder: &Path, program: Program) -> Self {
+    pub(super) fn new(folder: &Path, program: Program) -> Self {
         let file = |extension| folder.join(program.name()).with_extension(extension);
         Self { program, log: file("log"), pid: file("pid") }
     }
 
-    pub fn is_running(&self) -> bool {
+    pub(super) fn is_running(&self) -> bool {
         File::open(&self.log).is_ok_and(|log| log.try_lock_shared().is_err())
     }
 
-    pub fn start(&self, mut command: Command) -> Result<()> {
+    pub(super) fn start(&self, mut command: Command) -> Result<()> {
         let log = File::options().append(true).create(true).open(&self.log)?;
         log.lock()?;
         log.set_len(0)?;
@@ -58,11 +58,11 @@ impl Daemon {
         Ok(())
     }
 
-    pub async fn stop(&self) -> Result<()> {
+    pub(super) async fn stop(&self) -> Result<()> {
         if self.signal(|pid| kill_process(pid, Signal::TERM)).await.is_err() { self.kill().await } else { Ok(()) }
     }
 
-    pub async fn kill(&self) -> Result<()> {
+    pub(super) async fn kill(&self) -> Result<()> {
         self.signal(|pid| kill_process_group(pid, Signal::KILL)).await
     }
 
@@ -84,7 +84,7 @@ impl Daemon {
         Ok(())
     }
 
-    pub fn last_words(&self) -> String {
+    pub(super) fn last_words(&self) -> String {
         let log = String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned();
         let lines: Vec<&str> = log.lines().filter(|line| !line.trim().is_empty()).collect();
         format!("Its log, {}, ends:\n{}", self.log.display(), lines[lines.len().saturating_sub(12)..].join("\n"))

@@ -65,14 +65,14 @@ impl Services {
     }
 
     /// Only one process at a time starts or stops anything.
-    async fn turn(&self) -> Result<File> {
+    async fn exclusive(&self) -> Result<File> {
         let file = File::create(self.folder.join("turn.lock"))?;
         Ok(tokio::task::spawn_blocking(move || file.lock().map(|()| file)).await??)
     }
 
     /// Starts those of `programs` that are not running, and waits until they answer.
     pub async fn start(&self, programs: &[Program]) -> Result<Endpoints> {
-        let _turn = self.turn().await?;
+        let _lock = self.exclusive().await?;
         let mut state = State::load(&self.folder)?;
         let stopped: Vec<Program> = programs.iter().copied().filter(|one| !self.daemon(*one).is_running()).collect();
         let commands = stopped.iter().map(|program| launch::locate(*program)).collect::<Result<Vec<_>>>()?;
@@ -138,7 +138,7 @@ impl Services {
 
     /// Returns whether anything was running.
     pub async fn stop(&self) -> Result<bool> {
-        let _turn = self.turn().await?;
+        let _lock = self.exclusive().await?;
         let _ = fs::remove_file(self.folder.join("keep-up"));
         let was_running = Program::ALL.iter().any(|program| self.daemon(*program).is_running());
         let (broker, redis) = (self.daemon(Program::Broker), self.daemon(Program::Redis));

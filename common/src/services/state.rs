@@ -24,7 +24,7 @@ pub(super) struct State {
 }
 
 impl State {
-    pub fn load(folder: &Path) -> Result<Self> {
+    pub(super) fn load(folder: &Path) -> Result<Self> {
         let path = folder.join(FILE);
         match fs::read(&path) {
             Ok(json) => {
@@ -42,7 +42,7 @@ impl State {
         }
     }
 
-    pub fn save(&self, folder: &Path) -> Result<()> {
+    pub(super) fn save(&self, folder: &Path) -> Result<()> {
         let (json, draft) = (serde_json::to_vec_pretty(self)?, folder.join(FILE).with_extension("new"));
         if fs::read(folder.join(FILE)).is_ok_and(|saved| saved == json) {
             return Ok(());
@@ -54,7 +54,7 @@ impl State {
     }
 
     /// Keeps the ports of a program that is about to start, unless something else has taken them.
-    pub fn free_ports(&mut self, program: Program) {
+    pub(super) fn free_ports(&mut self, program: Program) {
         let ports = match program {
             Program::PortMapper => vec![&mut self.epmd_port],
             Program::Broker => vec![&mut self.amqp_port, &mut self.erlang_port],
@@ -63,7 +63,7 @@ impl State {
         ports.into_iter().filter(|port| !is_free(**port)).for_each(|port| *port = free_port());
     }
 
-    pub fn endpoints(&self) -> Endpoints {
+    pub(super) fn endpoints(&self) -> Endpoints {
         Endpoints {
             amqp_url: format!("amqp://leveret:{}@127.0.0.1:{}/%2f", self.amqp_password, self.amqp_port),
             redis_url: format!("redis://:{}@127.0.0.1:{}", self.redis_password, self.redis_port),

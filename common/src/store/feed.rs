@@ -1,4 +1,4 @@
-//! A key that other programs fill with start URLs, as they do for scrapy-redis.
+//! The user's own keys: one that other programs fill with start URLs, as for scrapy-redis, and one that takes results.
 
 use super::Store;
 use crate::{Error, Result};
@@ -17,6 +17,11 @@ pub struct Feed {
 }
 
 impl Store {
+    /// Pushes results on the right of a list of the user's.
+    pub async fn push(&self, key: &str, values: &[&[u8]]) -> Result<()> {
+        self.query(redis::cmd("RPUSH").arg(key).arg(values)).await
+    }
+
     /// Reads up to `most` entries in the order in which scrapy-redis pops them. `None` when there are none.
     pub async fn peek_feed(&self, key: &str, most: usize) -> Result<Option<Feed>> {
         let kind: String = self.query(redis::cmd("TYPE").arg(key)).await?;

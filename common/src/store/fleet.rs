@@ -97,7 +97,7 @@ pub struct Joined {
     pub within_run: bool,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 pub struct Survey {
     pub run: Run,
     /// Tasks that have not ended, by priority.

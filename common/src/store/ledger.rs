@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use serde_json::json;
 
 use super::Store;
-use super::script::{rows, script};
+use super::script::{Rows, row, script};
 use crate::Result;
 use crate::fingerprint::Fingerprint;
 use crate::task::Run;
@@ -39,9 +39,24 @@ pub enum Known {
     Ended,
 }
 
-/// A confirmed task: its key, host, depth and level, and if it is forced, the key of its plain twin.
-#[derive(Serialize)]
-pub struct Mark<'a>(pub LedgerKey, pub &'a str, pub u32, pub u8, pub Option<LedgerKey>);
+row!("mark":
+    /// A task that the broker has confirmed.
+    pub(crate) struct Mark<'a> {
+        pub key: LedgerKey,
+        /// For a forced task, the key that it would have without that.
+        pub unforced_key: Option<LedgerKey>,
+        pub host: &'a str,
+        pub depth: u32,
+        pub level: u8,
+    }
+);
+
+row!("task":
+    struct Asked {
+        key: LedgerKey,
+        depth: u32,
+    }
+);
 
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -81,14 +96,19 @@ impl Store {
     /// With `revisit`, a task counts as unknown when its depth is less than the ledger's.
     pub(crate) async fn known(&self, run: Run, revisit: bool, entries: &[(LedgerKey, u32)]) -> Result<Vec<Known>> {
         let script = script!("ledger", "unknown"; runs_when_full);
-        let codes: Vec<usize> =
-            self.run_on(script, json!({ "run": run, "revisit": revisit }), &[rows(entries)?]).await?;
+        let codes: Vec<usize> = self
+            .run_on(
+                script,
+                json!({ "run": run, "revisit": revisit }),
+                &[Rows::of(entries.iter().map(|&(key, depth)| Asked { key, depth }))?],
+            )
+            .await?;
         Ok(codes.into_iter().map(|code| [Known::No, Known::Queued, Known::Ended][code.min(2)]).collect())
     }
 
-    pub(crate) async fn mark_queued(&self, run: Run, revisit: bool, entries: &[Mark<'_>]) -> Result<()> {
+    pub(crate) async fn mark_queued(&self, run: Run, revisit: bool, marks: Vec<Mark<'_>>) -> Result<()> {
         let input = json!({ "run": run, "revisit": revisit });
-        self.run_on(script!("ledger", "mark_queued"), input, &[rows(entries)?]).await
+        self.run_on(script!("ledger", "mark_queued"), input, &[Rows::of(marks)?]).await
     }
 
     /// Takes keys with their hosts, and says of each whether it was changed.

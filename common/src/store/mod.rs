@@ -1,6 +1,8 @@
 //! Redis, which only coordinates: the ledger, leases, host gates and the fleet. Anything that must be atomic is a
 //! script in `lua/`.
 
+mod address;
+mod claim;
 mod connection;
 mod failures;
 mod feed;
@@ -10,8 +12,14 @@ mod gate_tests;
 mod hosts;
 mod ledger;
 mod lock;
+mod robots;
 mod round;
+#[cfg(test)]
+mod round_tests;
+mod rows;
 mod script;
+#[cfg(test)]
+mod test_redis;
 
 use std::sync::Arc;
 
@@ -20,15 +28,17 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tracing::warn;
 
+pub use claim::{Answer, Claim, Claimant, RobotsState, SlotWanted, TOP_LINE};
 use connection::Connector;
 pub use failures::{FailedAttempt, HISTORY_DAYS};
 pub use feed::{Feed, FeedKind};
 pub use fleet::{Beat, Join, Joined, LATENCY_BOUNDS, Orders, Report, Survey};
 pub use hosts::{HostLimits, HostState, Limit, Limits};
-pub use ledger::{Edit, Known, LedgerKey, Mark, TaskState};
+pub(crate) use ledger::Mark;
+pub use ledger::{Edit, Known, LedgerKey, TaskState};
 pub use lock::Hold;
-pub use round::{Answer, Claim, HostRound, Release, Round, RoundReply, SlotReport, TOP_LINE, Verdict};
-use script::{Script, disagreement};
+pub use round::{HostRound, Release, Round, RoundReply, SlotReport, Verdict};
+use script::{Rows, Script, disagreement};
 
 use crate::retry::{Patience, Service, patiently};
 use crate::{Error, Result};
@@ -65,15 +75,13 @@ impl Store {
         self.run_on(script, input, &[]).await
     }
 
-    /// `lists` are made by [`script::rows`], and are the script's arguments from the third on.
-    async fn run_on<T: DeserializeOwned>(
-        &self,
-        script: &Script,
-        input: impl Serialize,
-        lists: &[Vec<u8>],
-    ) -> Result<T> {
-        let mut call = script.loaded().prepare_invoke();
-        call.arg(&*self.prefix).arg(rmp_serde::to_vec_named(&input).map_err(disagreement)?).arg(lists);
+    /// The script reads each of `lists` by its name.
+    async fn run_on<T: DeserializeOwned>(&self, script: &Script, input: impl Serialize, lists: &[Rows]) -> Result<T> {
+        let mut call = script.loaded(lists).prepare_invoke();
+        call.arg(&*self.prefix).arg(rmp_serde::to_vec_named(&input).map_err(disagreement)?);
+        for rows in lists {
+            call.arg(&rows.packed);
+        }
         let call = &call;
         let attempt = || self.connector.call(|mut redis| async move { call.invoke_async::<Vec<u8>>(&mut redis).await });
         let output = patiently(Service::Redis, self.patience, attempt).await?;

@@ -1,9 +1,7 @@
-//! Puts each Lua script together from its parts, and packs what it is given.
+//! Puts each Lua script together from its parts, and packs the rows that it is given.
 
 use std::fmt::Display;
 use std::sync::OnceLock;
-
-use serde::Serialize;
 
 use crate::{Error, Result};
 
@@ -18,30 +16,78 @@ pub(super) struct Script {
 }
 
 impl Script {
-    pub fn loaded(&self) -> &redis::Script {
+    /// A script is always run with lists of the same kinds.
+    pub(super) fn loaded(&self, lists: &[Rows]) -> &redis::Script {
         self.loaded.get_or_init(|| {
             let flags = if self.runs_when_full { " flags=allow-oom" } else { "" };
-            let prelude = include_str!("lua/prelude.lua");
-            redis::Script::new(&format!(
-                "#!lua{flags}\nlocal FORMAT = {LEDGER_FORMAT}\n{prelude}{}",
-                self.parts.concat()
-            ))
+            let (prelude, parts) = (include_str!("lua/prelude.lua"), self.parts.concat());
+            let readers: String = lists.iter().zip(3..).map(|(rows, argument)| rows.reader(argument)).collect();
+            redis::Script::new(&format!("#!lua{flags}\nlocal FORMAT = {LEDGER_FORMAT}\n{prelude}{readers}{parts}"))
         })
     }
 }
 
-/// Tuples of up to 15 values, one after another, which a script reads with `rows`. Making a Lua table of each would
-/// cost Redis as much as a command does.
-pub(super) fn rows<T: Serialize>(tuples: impl IntoIterator<Item = T>) -> Result<Vec<u8>> {
-    let mut packed = Vec::new();
-    for tuple in tuples {
-        rmp_serde::encode::write(&mut packed, &tuple).map_err(disagreement)?;
+/// A struct whose fields a script reads under the same names. [`row!`] defines one.
+pub(super) trait Row {
+    const NAME: &str;
+    const COLUMNS: &[&str];
+
+    fn pack(&self, into: &mut Vec<u8>) -> Result<(), rmp_serde::encode::Error>;
+}
+
+/// Rows as bare values, one after another. Making a Lua table of each would cost Redis as much as a command does.
+pub(super) struct Rows {
+    name: &'static str,
+    columns: &'static [&'static str],
+    pub packed: Vec<u8>,
+}
+
+impl Rows {
+    pub(super) fn of<R: Row>(rows: impl IntoIterator<Item = R>) -> Result<Self> {
+        let mut packed = Vec::new();
+        rows.into_iter().try_for_each(|row| row.pack(&mut packed)).map_err(disagreement)?;
+        Ok(Self { name: R::NAME, columns: R::COLUMNS, packed })
     }
-    Ok(packed)
+
+    /// The Lua iterator `each_NAME()`. It fills one table again and again, so a script must not keep a row.
+    fn reader(&self, argument: usize) -> String {
+        let (name, count) = (self.name, self.columns.len());
+        let fields = self.columns.iter().map(|column| format!("row.{column}")).collect::<Vec<_>>().join(", ");
+        format!(
+            "local function each_{name}()
+               local list, at, row = ARGV[{argument}], 0, {{}}
+               return function()
+                 if at < 0 or at >= #list then return nil end
+                 at, {fields} = cmsgpack.unpack_limit(list, {count}, at)
+                 return row
+               end
+             end\n"
+        )
+    }
 }
 
 pub(super) fn disagreement(error: impl Display) -> Error {
     Error::Fatal(format!("a Redis script and Leveret disagree: {error}"))
+}
+
+/// `row!("mark": struct Mark { … })` defines a struct that a script reads with `for mark in each_mark()`.
+macro_rules! row {
+    ($name:literal: $(#[$about:meta])* $seen:vis struct $row:ident $(<$life:lifetime>)? {
+        $($(#[$note:meta])* $open:vis $column:ident: $kind:ty,)+
+    }) => {
+        $(#[$about])*
+        $seen struct $row $(<$life>)? { $($(#[$note])* $open $column: $kind,)+ }
+
+        impl $(<$life>)? $crate::store::script::Row for $row $(<$life>)? {
+            const NAME: &'static str = $name;
+            const COLUMNS: &'static [&'static str] = &[$(stringify!($column)),+];
+
+            fn pack(&self, into: &mut Vec<u8>) -> Result<(), rmp_serde::encode::Error> {
+                $(rmp_serde::encode::write(into, &self.$column)?;)+
+                Ok(())
+            }
+        }
+    };
 }
 
 /// `script!("ledger", "edit")` is those files of `lua/`, after the prelude.
@@ -55,4 +101,4 @@ macro_rules! script {
         &SCRIPT
     }};
 }
-pub(super) use script;
+pub(super) use {row, script};

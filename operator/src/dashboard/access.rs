@@ -27,7 +27,7 @@ pub(super) struct Access {
 }
 
 impl Access {
-    pub fn new(options: &DashboardOptions) -> Result<Self> {
+    pub(super) fn new(options: &DashboardOptions) -> Result<Self> {
         let (token, is_loopback) =
             (options.token.as_deref().filter(|token| !token.is_empty()), options.listen.ip().is_loopback());
         ensure!(

@@ -31,7 +31,7 @@ pub(super) struct Letters {
 
 impl Letters {
     /// The dead letters, and whether a newer copy is on its way.
-    pub async fn get(self: &Arc<Self>, crawl: &Crawl, version: Version) -> Result<(Arc<Vec<DeadLetter>>, bool)> {
+    pub(super) async fn get(self: &Arc<Self>, crawl: &Crawl, version: Version) -> Result<(Arc<Vec<DeadLetter>>, bool)> {
         let copy = self.copy.locked().clone();
         match copy {
             Some(copy) if copy.version == version => Ok((copy.letters, false)),
@@ -77,7 +77,7 @@ impl Letters {
     }
 
     /// Acts on the queue itself, so on everything that matches now. Returns how many that was.
-    pub async fn change(self: Arc<Self>, crawl: Crawl, filter: Filter, action: Action) -> Result<usize> {
+    pub(super) async fn change(self: Arc<Self>, crawl: Crawl, filter: Filter, action: Action) -> Result<usize> {
         let _busy = self.busy.lock().await;
         let changed = dead_letters::review(&crawl, &filter, action).await?.len();
         if let Some(copy) = &mut *self.copy.locked() {

@@ -38,7 +38,7 @@ pub(super) struct Sampler {
 
 impl Sampler {
     /// Ends only with an error that waiting cannot mend.
-    pub async fn run(&self, crawl: &Crawl) -> anyhow::Error {
+    pub(super) async fn run(&self, crawl: &Crawl) -> anyhow::Error {
         loop {
             let start = Instant::now();
             let look = async {
@@ -60,13 +60,13 @@ impl Sampler {
         }
     }
 
-    pub async fn latest(&self) -> Result<Arc<Sample>, String> {
+    pub(super) async fn latest(&self) -> Result<Arc<Sample>, String> {
         let mut samples = self.latest.subscribe();
         let latest = samples.wait_for(Option::is_some).await.ok().and_then(|latest| latest.clone());
         latest.unwrap_or_else(|| Err("the dashboard is stopping".to_owned()))
     }
 
-    pub fn points(&self) -> Vec<Point> {
+    pub(super) fn points(&self) -> Vec<Point> {
         self.points.locked().iter().cloned().collect()
     }
 }

@@ -18,7 +18,7 @@ pub(crate) struct HostPace {
 }
 
 impl HostPace {
-    pub fn new(state: HostState, limits: &Limits) -> Self {
+    pub(crate) fn new(state: HostState, limits: &Limits) -> Self {
         let (limit, own) = (limits.of(&state.host), limits.hosts.get(&state.host).copied().unwrap_or_default());
         let option = |is_own: bool, key: &str| match is_own {
             true => format!("the {key} in [hosts.\"{}\"]", state.host),

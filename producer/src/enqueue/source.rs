@@ -49,7 +49,7 @@ pub(super) enum Item {
 pub(super) type Read = (Item, OwnedSemaphorePermit);
 
 impl Source {
-    pub fn new(seed: &str, is_sitemap: bool) -> Result<Self> {
+    pub(super) fn new(seed: &str, is_sitemap: bool) -> Result<Self> {
         let (path, shown) = (Path::new(seed), excerpt(&without_password(seed)));
         ensure!(!path.is_dir(), "`{shown}` is a folder; name the files in it");
         let is_file = seed == "-" || path.exists();
@@ -65,7 +65,7 @@ impl Source {
         })
     }
 
-    pub fn is_file(&self, canonical: &Path) -> bool {
+    pub(super) fn is_file(&self, canonical: &Path) -> bool {
         matches!(self, Self::File(path) if path.canonicalize().is_ok_and(|path| path == canonical))
     }
 

@@ -5,6 +5,7 @@ use std::ops::ControlFlow;
 
 use anyhow::{Result, bail};
 
+use super::link::{Found, Link};
 use super::xml;
 use crate::seeds::lines::{Flaw, Line, Lines};
 use crate::seeds::{address, input};
@@ -12,14 +13,6 @@ use crate::seeds::{address, input};
 /// Five times what the protocol allows, since real sitemaps overstep that. It holds before and after unpacking.
 pub(super) const MOST_BYTES: u64 = 256 * 1024 * 1024;
 pub(super) const TOO_LARGE: &str = "it is larger than the limit of 256 MiB; split it, or list its URLs in a seed file";
-
-pub(super) enum Link<'a> {
-    Page(&'a str),
-    Sitemap(&'a str),
-}
-
-/// Takes a link, or what is wrong with one, and its line.
-pub(super) type Found<'a> = dyn FnMut(Result<Link, String>, u64) -> ControlFlow<()> + 'a;
 
 pub(super) fn read(input: impl Read, found: &mut Found) -> Result<ControlFlow<()>> {
     // The protocol demands UTF-8. Decoding replaces bad bytes, so that one in a title does not end the file.

@@ -4,6 +4,7 @@
 
 mod document;
 mod fetch;
+mod link;
 #[cfg(test)]
 mod tests;
 mod xml;
@@ -25,8 +26,8 @@ use url::Url;
 
 use crate::seeds::address::{self, shown};
 use crate::seeds::{self, Entry};
-use document::Link;
 use fetch::Fetcher;
+use link::Link;
 
 /// The protocol allows no index inside an index, but sites have them.
 const MOST_DEPTH: u32 = 5;

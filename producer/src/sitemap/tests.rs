@@ -93,11 +93,9 @@ fn check(found: Vec<String>, parts: &[&str]) {
 }
 
 #[test]
+#[ignore = "needs ../shared/data"]
 fn the_public_samples_give_their_links() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/data/sitemaps");
-    if !folder.exists() {
-        return eprintln!("skipped: there is no {}", folder.display());
-    }
     for (name, count, last) in [
         ("atom.xml", 1, "page http://example.org/2003/12/13/atom03"),
         ("sitemap-with-bom.txt", 2, "/page2.html"),

@@ -13,7 +13,7 @@ use quick_xml::escape::unescape;
 use quick_xml::events::{BytesStart, Event};
 use quick_xml::{Reader, XmlVersion};
 
-use super::document::{Found, Link};
+use super::link::{Found, Link};
 use crate::seeds::input::explain;
 
 /// The parser holds a whole tag or run of text at once.

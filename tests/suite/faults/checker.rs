@@ -7,7 +7,7 @@ use super::harm::{Crawl, Fault, HOSTS, PREFETCH, WORKERS, is_flaky, is_gone, lin
 use crate::support::*;
 
 #[derive(Debug, Default)]
-pub struct Findings {
+pub(super) struct Findings {
     pub urls: usize,
     pub lost: usize,
     /// For each fault, the pages that were fetched again because of it.
@@ -31,7 +31,7 @@ fn expected(crawl: &Crawl) -> (BTreeSet<String>, BTreeSet<String>) {
     (urls(false).chain(crawl.seeds.clone()).collect(), urls(true).collect())
 }
 
-pub fn check(crawl: &Crawl) -> Findings {
+pub(super) fn check(crawl: &Crawl) -> Findings {
     let (rig, (good, gone)) = (&crawl.rig, expected(crawl));
     let folders =
         std::fs::read_dir(rig.path("")).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());

@@ -11,14 +11,14 @@ use serde_json::json;
 use crate::support::relay::{Harm, Relay};
 use crate::support::*;
 
-pub const WORKERS: usize = 3;
-pub const PREFETCH: usize = 32;
-pub const HOSTS: usize = 8;
+pub(super) const WORKERS: usize = 3;
+pub(super) const PREFETCH: usize = 32;
+pub(super) const HOSTS: usize = 8;
 /// About this many pages are waiting at any time.
 const WIDTH: usize = 300;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Fault {
+pub(super) enum Fault {
     KillWorker,
     KillProducer,
     KillBroker,
@@ -35,7 +35,7 @@ pub enum Fault {
 
 use Fault::*;
 
-pub const FAULTS: [Fault; 12] = [
+pub(super) const FAULTS: [Fault; 12] = [
     KillWorker,
     KillProducer,
     KillBroker,
@@ -51,28 +51,28 @@ pub const FAULTS: [Fault; 12] = [
 ];
 
 /// The pages below `end` that a page links to: two further on, and an earlier one. The first page opens the front.
-pub fn links(page: usize, end: usize) -> impl Iterator<Item = usize> {
+pub(super) fn links(page: usize, end: usize) -> impl Iterator<Item = usize> {
     let front = 1..if page == 0 { WIDTH } else { 1 };
     front.chain([page + WIDTH, page + WIDTH + 1, page * 7 / 8]).filter(move |link| *link < end)
 }
 
 /// The site has no end until the faults are over, so that each of them meets a crawl that is under way.
 #[derive(Default)]
-pub struct Extent {
+pub(super) struct Extent {
     pub end: usize,
     is_final: bool,
 }
 
-pub fn is_gone(page: usize) -> bool {
+pub(super) fn is_gone(page: usize) -> bool {
     page % 97 == 96
 }
 
 /// It answers its first request with a 500.
-pub fn is_flaky(page: usize) -> bool {
+pub(super) fn is_flaky(page: usize) -> bool {
     page % 53 == 52
 }
 
-pub struct Crawl {
+pub(super) struct Crawl {
     workers: Vec<Process>,
     relays: [Relay; 2],
     pub site: Site,
@@ -84,12 +84,11 @@ pub struct Crawl {
     /// When a worker first exited as finished.
     pub finished: Option<Instant>,
     random: fastrand::Rng,
-    crash_at: String,
     pub rig: Rig,
 }
 
 impl Crawl {
-    pub fn start(seed: u64, crash_at: &str) -> Self {
+    pub(super) fn start(seed: u64) -> Self {
         let (rig, extent) = (Rig::own(), Arc::<Mutex<Extent>>::default());
         let growing = extent.clone();
         let end = move |page| {
@@ -114,7 +113,7 @@ impl Crawl {
         );
         rig.ok(&format!("enqueue {}", site.url(0, "/page/0")));
         let relays = [&rig.endpoints.amqp_url, &rig.endpoints.redis_url].map(|url| Relay::to(url));
-        let (random, crash_at) = (fastrand::Rng::with_seed(seed), crash_at.to_owned());
+        let random = fastrand::Rng::with_seed(seed);
         let mut crawl = Self {
             workers: Vec::new(),
             relays,
@@ -124,7 +123,6 @@ impl Crawl {
             suffered: Vec::new(),
             finished: None,
             random,
-            crash_at,
             rig,
         };
         (0..WORKERS).for_each(|_| crawl.add_worker(12));
@@ -133,17 +131,15 @@ impl Crawl {
 
     fn add_worker(&mut self, host_rate: u32) {
         let [amqp, redis] = self.relays.each_ref().map(|relay| &relay.url);
-        let mut command = self.rig.command(&format!(
-            "worker {MORTAL} --host-rate {host_rate} --concurrency 16 --prefetch {PREFETCH} --save none --rotate-size 8KB \
+        let worker = self.rig.worker(&format!(
+            "{MORTAL} --host-rate {host_rate} --concurrency 16 --prefetch {PREFETCH} --save none --rotate-size 8KB \
              --until-done --settle-time 15s --amqp-url {amqp}?heartbeat=3 --redis-url {redis}"
         ));
-        let mut worker = Process::spawn(command.env("LEVERET_CRASH_AT", &self.crash_at));
-        worker.await_log("worker started");
         self.workers.push(worker);
     }
 
     /// Waits until the crawl is under way again, so that each fault meets tasks in flight.
-    pub fn suffer(&mut self, fault: Fault) {
+    pub(super) fn suffer(&mut self, fault: Fault) {
         let goal = self.site.page_count() + self.random.usize(20..80);
         until("the crawl moves on", || {
             assert!(
@@ -245,7 +241,7 @@ impl Crawl {
     }
 
     /// Gives the site an end, lifts the rate limit, and waits until every worker has exited as finished.
-    pub fn finish(&mut self) {
+    pub(super) fn finish(&mut self) {
         self.extent.lock().unwrap().is_final = true;
         self.add_worker(0);
         until("a worker exits", || !self.workers.iter_mut().all(Process::is_running));

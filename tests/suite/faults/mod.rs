@@ -9,8 +9,8 @@ use checker::Findings;
 use harm::{Crawl, FAULTS, Fault};
 
 /// Runs one crawl with `faults` in it, and judges it.
-fn crawl_through(faults: &[Fault], seed: u64, crash_at: &str) -> Findings {
-    let mut crawl = Crawl::start(seed, crash_at);
+fn crawl_through(faults: &[Fault], seed: u64) -> Findings {
+    let mut crawl = Crawl::start(seed);
     faults.iter().for_each(|fault| crawl.suffer(*fault));
     crawl.finish();
     checker::check(&crawl)
@@ -20,12 +20,18 @@ fn crawl_through(faults: &[Fault], seed: u64, crash_at: &str) -> Findings {
 fn short_run_with_every_fault_once() {
     let mut faults = FAULTS;
     fastrand::Rng::with_seed(1).shuffle(&mut faults);
-    assert_eq!(crawl_through(&faults, 1, "").violations, Vec::<String>::new());
+    assert_eq!(crawl_through(&faults, 1).violations, Vec::<String>::new());
 }
 
 #[test]
 fn the_checker_reports_a_loss_when_the_ack_comes_before_the_sync() {
-    let findings = crawl_through(&[Fault::KillWorker; 3], 2, "ack_before_sync");
+    let mut crawl = Crawl::start(2);
+    crawl.suffer(Fault::KillWorker);
+    crawl.finish();
+    // That mistake leaves tasks that were acked, and a file that lacks their records.
+    let files = std::fs::read_dir(crawl.rig.path("results")).unwrap().map(|file| file.unwrap().path());
+    std::fs::write(files.max_by_key(|file| file.metadata().unwrap().len()).unwrap(), "").unwrap();
+    let findings = checker::check(&crawl);
     assert!(findings.lost > 0 && findings.violations.iter().any(|one| one.starts_with("lost")), "{findings:?}");
 }
 
@@ -43,7 +49,7 @@ fn long_run() {
         let start = |faults| {
             let seed = random.u64(..);
             scope.spawn(move || {
-                let findings = crawl_through(faults, seed, "");
+                let findings = crawl_through(faults, seed);
                 println!(
                     "{} faults, {} URLs, {} lost {:?}",
                     faults.len(),

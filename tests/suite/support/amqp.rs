@@ -6,7 +6,7 @@ use lapin::{BasicProperties, Channel, Connection, ConnectionProperties, Exchange
 
 use super::{RUNTIME, Rig};
 
-pub fn with_channel<T>(rig: &Rig, work: impl AsyncFnOnce(&Channel) -> lapin::Result<T>) -> lapin::Result<T> {
+pub(crate) fn with_channel<T>(rig: &Rig, work: impl AsyncFnOnce(&Channel) -> lapin::Result<T>) -> lapin::Result<T> {
     RUNTIME.block_on(async {
         let properties = ConnectionProperties::default().with_executor(tokio_executor_trait::Tokio::current());
         let properties = properties.with_reactor(tokio_reactor_trait::Tokio::current());
@@ -19,7 +19,7 @@ pub fn with_channel<T>(rig: &Rig, work: impl AsyncFnOnce(&Channel) -> lapin::Res
     })
 }
 
-pub fn publish(rig: &Rig, queue: &str, bodies: &[impl AsRef<[u8]>]) {
+pub(crate) fn publish(rig: &Rig, queue: &str, bodies: &[impl AsRef<[u8]>]) {
     let published = with_channel(rig, async |channel| {
         channel.confirm_select(Default::default()).await?;
         let (mut confirms, queue) = (Vec::new(), rig.queue(queue));
@@ -36,7 +36,7 @@ pub fn publish(rig: &Rig, queue: &str, bodies: &[impl AsRef<[u8]>]) {
 }
 
 /// Removes and returns every message.
-pub fn take_all(rig: &Rig, queue: &str) -> Vec<String> {
+pub(crate) fn take_all(rig: &Rig, queue: &str) -> Vec<String> {
     let taken = with_channel(rig, async |channel| {
         let mut bodies = Vec::new();
         while let Some(message) = channel.basic_get(&rig.queue(queue), BasicGetOptions { no_ack: true }).await? {
@@ -47,12 +47,25 @@ pub fn take_all(rig: &Rig, queue: &str) -> Vec<String> {
     taken.unwrap()
 }
 
-pub fn declare_queue(rig: &Rig, queue: &str, arguments: FieldTable) -> lapin::Result<()> {
+pub(crate) fn declare_queue(rig: &Rig, queue: &str, arguments: FieldTable) -> lapin::Result<()> {
     let durable = QueueDeclareOptions { durable: true, ..Default::default() };
     with_channel(rig, async |channel| channel.queue_declare(&rig.queue(queue), durable, arguments).await.map(drop))
 }
 
-pub fn declare_exchange(rig: &Rig, name: &str) {
+/// Holds a message of its own until the broker closes the channel for that.
+pub(crate) fn await_consumer_timeout(rig: &Rig) {
+    let mut quorum = FieldTable::default();
+    quorum.insert("x-queue-type".into(), lapin::types::AMQPValue::LongString("quorum".into()));
+    declare_queue(rig, "witness", quorum).unwrap();
+    publish(rig, "witness", &["held"]);
+    let _closed = with_channel(rig, async |channel| {
+        assert!(channel.basic_get(&rig.queue("witness"), Default::default()).await?.is_some());
+        super::until("the broker's consumer timeout has passed", || !channel.status().connected());
+        Ok(())
+    });
+}
+
+pub(crate) fn declare_exchange(rig: &Rig, name: &str) {
     let (name, durable) = (rig.queue(name), ExchangeDeclareOptions { durable: true, ..Default::default() });
     with_channel(rig, async |channel| {
         channel.exchange_declare(&name, ExchangeKind::Fanout, durable, Default::default()).await
@@ -60,7 +73,7 @@ pub fn declare_exchange(rig: &Rig, name: &str) {
     .unwrap();
 }
 
-pub fn delete_queues(rig: &Rig) {
+pub(crate) fn delete_queues(rig: &Rig) {
     let waits = (0..16).map(|power| format!("url_tasks.wait.{}s", 1 << power));
     let ready = (1..=10).map(|level| format!("url_tasks.p{level}"));
     let _ = with_channel(rig, async |channel| {

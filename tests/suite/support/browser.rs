@@ -4,14 +4,14 @@ use serde_json::{Value, json};
 
 use super::{Process, Rig, await_port, free_port, http, tool, until};
 
-pub struct Browser {
+pub(crate) struct Browser {
     port: u16,
     session: String,
     _driver: Process,
 }
 
 impl Browser {
-    pub fn start(rig: &Rig) -> Option<Self> {
+    pub(crate) fn start(rig: &Rig) -> Option<Self> {
         let (chromium, port) = (tool("chromium")?, free_port());
         let driver = Process::spawn(&mut rig.program(tool("chromedriver")?, &format!("--port={port}")));
         await_port(port);
@@ -34,11 +34,11 @@ impl Browser {
         (status == 200).then(|| serde_json::from_str::<Value>(&answer).unwrap()["value"].take())
     }
 
-    pub fn open(&self, url: &str) {
+    pub(crate) fn open(&self, url: &str) {
         self.post("url", json!({ "url": url })).unwrap();
     }
 
-    pub fn script(&self, script: &str) -> Value {
+    pub(crate) fn script(&self, script: &str) -> Value {
         self.post("execute/sync", json!({ "script": script, "args": [] })).unwrap()
     }
 
@@ -53,17 +53,17 @@ impl Browser {
     }
 
     #[track_caller]
-    pub fn click(&self, selector: &str) {
+    pub(crate) fn click(&self, selector: &str) {
         self.act(selector, "click", json!({}));
     }
 
     #[track_caller]
-    pub fn type_in(&self, selector: &str, text: &str) {
+    pub(crate) fn type_in(&self, selector: &str, text: &str) {
         self.act(selector, "value", json!({ "text": text }));
     }
 
     #[track_caller]
-    pub fn await_text(&self, selector: &str, text: &str) {
+    pub(crate) fn await_text(&self, selector: &str, text: &str) {
         let script = format!("return document.querySelector({selector:?})?.innerText ?? ''");
         until(&format!("{selector} says {text:?}"), || self.script(&script).as_str().unwrap().contains(text));
     }

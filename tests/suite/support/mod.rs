@@ -1,12 +1,13 @@
 //! What the tests share: a `Rig` with its services, the `Process`es in it, and the `Site` that they crawl.
 
-pub mod amqp;
-pub mod browser;
+pub(crate) mod amqp;
+pub(crate) mod browser;
+mod machine;
 mod process;
-pub mod relay;
+pub(crate) mod relay;
 mod rig;
 mod site;
-pub mod tls;
+pub(crate) mod tls;
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -14,21 +15,22 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-pub use process::{Ended, Process};
-pub use rig::Rig;
-pub use site::{Hit, Latch, Reply, Site};
+pub(crate) use process::{Ended, Process};
+pub(crate) use rig::Rig;
+pub(crate) use site::{Hit, Latch, Reply, Site};
 
 /// Long enough for anything on a slow machine. No test waits this long unless it is failing.
 const PATIENCE: Duration = Duration::from_secs(240);
 /// Options for tests that are not about politeness.
-pub const FAST: &str = "--allow-private --host-rate 0 --host-concurrency 16 --retry-delay 1s --lease-time 15s";
+pub(crate) const FAST: &str = "--allow-private --host-rate 0 --host-concurrency 16 --retry-delay 1s --lease-time 15s";
 /// The same for tests that kill workers, and should not wait long for their leases.
-pub const MORTAL: &str = "--allow-private --host-rate 0 --host-concurrency 16 --retry-delay 1s --lease-time 3s";
+pub(crate) const MORTAL: &str = "--allow-private --host-rate 0 --host-concurrency 16 --retry-delay 1s --lease-time 3s";
 
-pub static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
+pub(crate) static RUNTIME: LazyLock<tokio::runtime::Runtime> =
+    LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
 
 #[track_caller]
-pub fn until(what: &str, mut condition: impl FnMut() -> bool) {
+pub(crate) fn until(what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
         assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
@@ -36,11 +38,11 @@ pub fn until(what: &str, mut condition: impl FnMut() -> bool) {
     }
 }
 
-pub fn seconds(count: f64) -> Duration {
+pub(crate) fn seconds(count: f64) -> Duration {
     Duration::from_secs_f64(count)
 }
 
-pub fn root() -> &'static Path {
+pub(crate) fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
 }
 
@@ -50,7 +52,7 @@ fn skipped(why: &str) {
 }
 
 /// The program, if it is installed. Without it the test is skipped, except in CI.
-pub fn tool(name: &str) -> Option<PathBuf> {
+pub(crate) fn tool(name: &str) -> Option<PathBuf> {
     let path = format!("{}:/usr/sbin", std::env::var("PATH").unwrap());
     let found = std::env::split_paths(&path).map(|folder| folder.join(name)).find(|file| file.is_file());
     if found.is_none() {
@@ -60,17 +62,14 @@ pub fn tool(name: &str) -> Option<PathBuf> {
     found
 }
 
-/// A folder of the public test data, if that lies beside the repository.
-pub fn shared_data(name: &str) -> Option<PathBuf> {
-    let folder = Some(root().join("../shared/data").join(name)).filter(|folder| folder.is_dir());
-    if folder.is_none() {
-        skipped(&format!("../shared/data/{name} is absent"));
-    }
-    folder
+/// A folder of the public test data beside the repository. A test that needs it is `#[ignore]`d, and `scripts/test`
+/// runs those where it is there.
+pub(crate) fn shared_data(name: &str) -> PathBuf {
+    root().join("../shared/data").join(name)
 }
 
 /// A port that nothing listens on, and that neither private services nor outgoing connections take.
-pub fn free_port() -> u16 {
+pub(crate) fn free_port() -> u16 {
     static NEXT: std::sync::atomic::AtomicU16 = std::sync::atomic::AtomicU16::new(0);
     let next = || {
         7000 + (std::process::id() as u16 % 30 * 100 + NEXT.fetch_add(1, std::sync::atomic::Ordering::Relaxed)) % 3000
@@ -84,12 +83,12 @@ pub fn free_port() -> u16 {
     std::iter::repeat_with(next).find(is_free).unwrap()
 }
 
-pub fn await_port(port: u16) {
+pub(crate) fn await_port(port: u16) {
     until("a server listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
 }
 
 /// One HTTP exchange on loopback. `head` is the method and the path, and any headers on further lines.
-pub fn http(port: u16, head: &str, body: &str) -> (u16, String) {
+pub(crate) fn http(port: u16, head: &str, body: &str) -> (u16, String) {
     let (request, headers) =
         head.split_once('\n').map_or((head, String::new()), |(line, rest)| (line, rest.replace('\n', "\r\n") + "\r\n"));
     let host = if headers.contains("Host:") { String::new() } else { format!("Host: 127.0.0.1:{port}\r\n") };
@@ -107,18 +106,18 @@ pub fn http(port: u16, head: &str, body: &str) -> (u16, String) {
     (head[9..12].parse().unwrap(), answer)
 }
 
-pub fn gzip(bytes: &[u8]) -> Vec<u8> {
+pub(crate) fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
     encoder.write_all(bytes).unwrap();
     encoder.finish().unwrap()
 }
 
 /// The text at `key` of each value, sorted.
-pub fn column(values: &[serde_json::Value], key: &str) -> Vec<String> {
+pub(crate) fn column(values: &[serde_json::Value], key: &str) -> Vec<String> {
     sorted(values.iter().map(|value| value[key].as_str().map_or_else(|| value[key].to_string(), String::from)))
 }
 
-pub fn sorted(texts: impl IntoIterator<Item = String>) -> Vec<String> {
+pub(crate) fn sorted(texts: impl IntoIterator<Item = String>) -> Vec<String> {
     let mut texts: Vec<String> = texts.into_iter().collect();
     texts.sort();
     texts

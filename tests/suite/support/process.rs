@@ -10,7 +10,7 @@ use tempfile::NamedTempFile;
 
 use super::until;
 
-pub struct Process {
+pub(crate) struct Process {
     child: Child,
     name: String,
     out: NamedTempFile,
@@ -18,7 +18,7 @@ pub struct Process {
 }
 
 #[derive(Debug)]
-pub struct Ended {
+pub(crate) struct Ended {
     /// `None` after a signal.
     pub code: Option<i32>,
     pub out: String,
@@ -30,46 +30,46 @@ fn read(file: &NamedTempFile) -> String {
 }
 
 impl Process {
-    pub fn spawn(command: &mut Command) -> Self {
+    pub(crate) fn spawn(command: &mut Command) -> Self {
         let (out, log) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
         command.process_group(0).stdin(Stdio::piped()).stdout(out.reopen().unwrap()).stderr(log.reopen().unwrap());
         Self { child: command.spawn().unwrap(), name: format!("{:?}", command.get_args()), out, log }
     }
 
-    pub fn write(&mut self, text: &str) {
+    pub(crate) fn write(&mut self, text: &str) {
         self.child.stdin.as_mut().unwrap().write_all(text.as_bytes()).unwrap();
     }
 
-    pub fn log(&self) -> String {
+    pub(crate) fn log(&self) -> String {
         read(&self.log)
     }
 
     #[track_caller]
-    pub fn await_log(&mut self, text: &str) {
+    pub(crate) fn await_log(&mut self, text: &str) {
         until(&format!("the log says {text:?}"), || {
             let was_running = self.is_running();
             self.log().contains(text) || !was_running && panic!("it ended without saying {text:?}")
         });
     }
 
-    pub fn is_running(&mut self) -> bool {
+    pub(crate) fn is_running(&mut self) -> bool {
         self.child.try_wait().unwrap().is_none()
     }
 
-    pub fn signal(&self, signal: Signal) {
+    pub(crate) fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
     /// Closes its input and waits for its end.
     #[track_caller]
-    pub fn wait(mut self) -> Ended {
+    pub(crate) fn wait(mut self) -> Ended {
         self.child.stdin = None;
         until(&format!("{} ends", self.name), || !self.is_running());
         Ended { code: self.child.wait().unwrap().code(), out: read(&self.out), log: self.log() }
     }
 
     #[track_caller]
-    pub fn terminate(self) -> Ended {
+    pub(crate) fn terminate(self) -> Ended {
         self.signal(Signal::TERM);
         self.wait()
     }
@@ -91,30 +91,30 @@ impl Drop for Process {
 
 impl Ended {
     #[track_caller]
-    pub fn expect(self, code: i32) -> Self {
+    pub(crate) fn expect(self, code: i32) -> Self {
         assert_eq!(self.code, Some(code), "{}\n{}", self.out, self.log);
         self
     }
 
     #[track_caller]
-    pub fn says(self, text: &str) -> Self {
+    pub(crate) fn says(self, text: &str) -> Self {
         assert!(self.log.contains(text) || self.out.contains(text), "no {text:?} in:\n{}\n{}", self.out, self.log);
         self
     }
 
     /// It ended well, and its last line gives this reason.
     #[track_caller]
-    pub fn because(self, reason: &str) -> Self {
+    pub(crate) fn because(self, reason: &str) -> Self {
         let last = self.log.lines().last().unwrap_or_default();
         assert!(last.contains(&format!("reason={reason} ")), "{}", self.log);
         self.expect(0)
     }
 
-    pub fn lines(&self) -> Vec<Value> {
+    pub(crate) fn lines(&self) -> Vec<Value> {
         self.out.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
-    pub fn json(&self) -> Value {
+    pub(crate) fn json(&self) -> Value {
         serde_json::from_str(&self.out).unwrap()
     }
 }

@@ -7,13 +7,13 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::RUNTIME;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Harm {
+pub(crate) enum Harm {
     Cut,
     /// Both ends stay open, and nothing passes.
     Silence,
 }
 
-pub struct Relay {
+pub(crate) struct Relay {
     /// The service's URL, by way of the relay.
     pub url: String,
     harms: broadcast::Sender<Harm>,
@@ -21,7 +21,7 @@ pub struct Relay {
 }
 
 impl Relay {
-    pub fn to(service: &str) -> Self {
+    pub(crate) fn to(service: &str) -> Self {
         let (mut url, port) = (url::Url::parse(service).unwrap(), super::free_port());
         let (target, harms, stop) = (url.port().unwrap(), broadcast::Sender::new(8), CancellationToken::new());
         url.set_port(Some(port)).unwrap();
@@ -36,7 +36,7 @@ impl Relay {
     }
 
     /// Harms the connections that are open now. Later ones work.
-    pub fn harm(&self, harm: Harm) {
+    pub(crate) fn harm(&self, harm: Harm) {
         let _ = self.harms.send(harm);
     }
 }

@@ -1,21 +1,18 @@
 //! A folder, a crawl's name, and the RabbitMQ and Redis that it runs on.
 
-use std::any::Any;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{LazyLock, PoisonError, RwLock};
 
 use leveret_common::services::{Endpoints, Program, Services};
 use serde_json::Value;
 use tempfile::TempDir;
 
+use super::machine::{Need, Seat};
 use super::{Ended, Process, RUNTIME};
 
-pub const LEVERET: &str = env!("CARGO_BIN_EXE_leveret");
-
-/// Tests that judge rates and deadlines have the machine to themselves.
-static MACHINE: RwLock<()> = RwLock::new(());
+pub(super) const LEVERET: &str = env!("CARGO_BIN_EXE_leveret");
 
 /// The services of all the tests that do not harm them. The shell stops them when this process ends, however it does.
 static SHARED: LazyLock<(Endpoints, Child)> = LazyLock::new(|| {
@@ -26,48 +23,58 @@ static SHARED: LazyLock<(Endpoints, Child)> = LazyLock::new(|| {
     (RUNTIME.block_on(Services::open(&folder.join(".leveret")).unwrap().start(&Program::ALL)).unwrap(), keeper)
 });
 
-pub struct Rig {
+pub(crate) struct Rig {
     pub folder: TempDir,
     pub name: String,
     /// What its commands are given. Empty for none.
     pub endpoints: Endpoints,
     own: Option<Services>,
-    _machine: Box<dyn Any>,
+    _seat: Seat,
 }
 
 impl Rig {
     /// With no services.
-    pub fn bare() -> Self {
-        Self::holding(Box::new(MACHINE.read().unwrap_or_else(PoisonError::into_inner)))
+    pub(crate) fn bare() -> Self {
+        Self::needing(Need::Nothing)
     }
 
-    fn holding(machine: Box<dyn Any>) -> Self {
+    fn needing(need: Need) -> Self {
         let endpoints = Endpoints { amqp_url: String::new(), redis_url: String::new() };
-        Self { folder: TempDir::new().unwrap(), name: String::new(), endpoints, own: None, _machine: machine }
+        Self { folder: TempDir::new().unwrap(), name: String::new(), endpoints, own: None, _seat: Seat::take(need) }
     }
 
-    fn sharing(mut self) -> Self {
+    pub(crate) fn sharing(mut self) -> Self {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         (self.name, self.endpoints) = (format!("t{}", COUNT.fetch_add(1, Ordering::Relaxed)), SHARED.0.clone());
         self
     }
 
-    pub fn shared() -> Self {
+    pub(crate) fn shared() -> Self {
         Self::bare().sharing()
     }
 
+    /// Beside nothing but other light tests that judge rates or deadlines.
+    pub(crate) fn quiet() -> Self {
+        Self::needing(Need::Quiet).sharing()
+    }
+
     /// While no other test runs.
-    pub fn alone() -> Self {
-        Self::holding(Box::new(MACHINE.write().unwrap_or_else(PoisonError::into_inner))).sharing()
+    pub(crate) fn alone() -> Self {
+        Self::needing(Need::Everything).sharing()
+    }
+
+    /// With no services yet, for a test that starts its own.
+    pub(crate) fn unstarted() -> Self {
+        Self::needing(Need::Services)
     }
 
     /// With services that it may harm, and the default crawl.
-    pub fn own() -> Self {
-        Self::bare().with_services("", "")
+    pub(crate) fn own() -> Self {
+        Self::unstarted().with_services("", "")
     }
 
     /// The arguments are further lines of each service's configuration.
-    pub fn with_services(mut self, rabbitmq: &str, redis: &str) -> Self {
+    pub(crate) fn with_services(mut self, rabbitmq: &str, redis: &str) -> Self {
         self.own = Some(Services::open(&self.path("services")).unwrap());
         self.write("services/rabbitmq.local.conf", rabbitmq);
         self.write("services/redis.local.conf", redis);
@@ -75,56 +82,56 @@ impl Rig {
         self
     }
 
-    pub fn services(&self) -> &Services {
+    pub(crate) fn services(&self) -> &Services {
         self.own.as_ref().expect("only a rig's own services may be harmed")
     }
 
-    pub fn kill(&self, program: Program) {
+    pub(crate) fn kill(&self, program: Program) {
         RUNTIME.block_on(self.services().kill(program)).unwrap();
     }
 
-    pub fn restart(&self) -> Endpoints {
+    pub(crate) fn restart(&self) -> Endpoints {
         RUNTIME.block_on(self.services().start(&Program::ALL)).unwrap()
     }
 
-    pub fn rabbitmqctl(&self, arguments: &[&str]) -> String {
+    pub(crate) fn rabbitmqctl(&self, arguments: &[&str]) -> String {
         Process::spawn(self.services().rabbitmqctl().unwrap().args(arguments)).wait().expect(0).out
     }
 
-    pub fn redis<T: redis::FromRedisValue>(&self, command: &[&str]) -> T {
+    pub(crate) fn redis<T: redis::FromRedisValue>(&self, command: &[&str]) -> T {
         let mut connection = redis::Client::open(self.endpoints.redis_url.as_str()).unwrap().get_connection().unwrap();
         redis::cmd(command[0]).arg(&command[1..]).query(&mut connection).unwrap()
     }
 
-    pub fn key(&self, name: &str) -> String {
+    pub(crate) fn key(&self, name: &str) -> String {
         format!("leveret:{{{}}}:{name}", self.name)
     }
 
-    pub fn queue(&self, name: &str) -> String {
+    pub(crate) fn queue(&self, name: &str) -> String {
         if self.name.is_empty() { name.to_owned() } else { format!("{}.{name}", self.name) }
     }
 
-    pub fn path(&self, name: &str) -> PathBuf {
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
 
-    pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+    pub(crate) fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
         std::fs::write(self.path(name), bytes).unwrap();
     }
 
-    pub fn read(&self, name: &str) -> String {
+    pub(crate) fn read(&self, name: &str) -> String {
         std::fs::read_to_string(self.path(name)).unwrap()
     }
 
     /// Writes `seeds.txt`, and returns its lines.
-    pub fn seeds(&self, urls: impl IntoIterator<Item = String>) -> Vec<String> {
+    pub(crate) fn seeds(&self, urls: impl IntoIterator<Item = String>) -> Vec<String> {
         let urls: Vec<String> = urls.into_iter().collect();
         self.write("seeds.txt", urls.join("\n"));
         urls
     }
 
     /// `line` is split at spaces, except inside single quotes.
-    pub fn program(&self, program: impl AsRef<Path>, line: &str) -> Command {
+    pub(crate) fn program(&self, program: impl AsRef<Path>, line: &str) -> Command {
         let mut command = Command::new(program.as_ref());
         for (index, piece) in line.split('\'').enumerate() {
             command.args(if index % 2 == 1 { vec![piece] } else { piece.split_whitespace().collect() });
@@ -134,44 +141,44 @@ impl Rig {
         command
     }
 
-    pub fn command(&self, line: &str) -> Command {
+    pub(crate) fn command(&self, line: &str) -> Command {
         // The long fault run names an optimised build.
         self.program(std::env::var("FAULT_BINARY").unwrap_or(LEVERET.to_owned()), line)
     }
 
-    pub fn spawn(&self, line: &str) -> Process {
+    pub(crate) fn spawn(&self, line: &str) -> Process {
         Process::spawn(&mut self.command(line))
     }
 
     /// Starts a worker and waits until it has joined.
-    pub fn worker(&self, options: &str) -> Process {
+    pub(crate) fn worker(&self, options: &str) -> Process {
         let mut worker = self.spawn(&format!("worker {options}"));
         worker.await_log("worker started");
         worker
     }
 
     #[track_caller]
-    pub fn run(&self, line: &str) -> Ended {
+    pub(crate) fn run(&self, line: &str) -> Ended {
         self.spawn(line).wait()
     }
 
     #[track_caller]
-    pub fn ok(&self, line: &str) -> Ended {
+    pub(crate) fn ok(&self, line: &str) -> Ended {
         self.run(line).expect(0)
     }
 
-    pub fn status(&self) -> Value {
+    pub(crate) fn status(&self) -> Value {
         self.ok("status --json").json()
     }
 
     /// The newest record of each task, whatever its outcome.
-    pub fn records(&self) -> Vec<Value> {
+    pub(crate) fn records(&self) -> Vec<Value> {
         self.ok("export results --outcome all").lines()
     }
 
     /// Waits until `failed_urls` holds `count` dead letters, since each takes a moment to get there.
     #[track_caller]
-    pub fn dead_letters(&self, count: usize) -> Vec<Value> {
+    pub(crate) fn dead_letters(&self, count: usize) -> Vec<Value> {
         super::until("the dead letters have arrived", || self.status()["failed"].as_u64().unwrap() >= count as u64);
         let letters = self.ok("failed list --json").lines();
         assert_eq!(letters.len(), count, "{letters:?}");

@@ -11,10 +11,10 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::RUNTIME;
 
 /// Holds replies back until it is cancelled.
-pub type Latch = CancellationToken;
+pub(crate) type Latch = CancellationToken;
 
 #[derive(Clone, Debug)]
-pub struct Hit {
+pub(crate) struct Hit {
     pub at: Instant,
     /// When its reply was about to be sent.
     pub ended: Option<Instant>,
@@ -30,17 +30,17 @@ pub struct Hit {
 
 impl Hit {
     /// The number that the path ends in.
-    pub fn number(&self) -> usize {
+    pub(crate) fn number(&self) -> usize {
         self.path.rsplit('/').next().unwrap().parse().unwrap_or(0)
     }
 
-    pub fn url(&self, host: usize, path: impl std::fmt::Display) -> String {
+    pub(crate) fn url(&self, host: usize, path: impl std::fmt::Display) -> String {
         format!("http://{}:{}{path}", Site::address(host), self.port)
     }
 }
 
 #[derive(Default)]
-pub struct Reply {
+pub(crate) struct Reply {
     pub status: u16,
     pub headers: Vec<(&'static str, String)>,
     pub body: Vec<u8>,
@@ -53,40 +53,40 @@ pub struct Reply {
 }
 
 impl Reply {
-    pub fn status(status: u16) -> Self {
+    pub(crate) fn status(status: u16) -> Self {
         Self { status, ..Self::default() }
     }
 
-    pub fn of(kind: &str, body: impl Into<Vec<u8>>) -> Self {
+    pub(crate) fn of(kind: &str, body: impl Into<Vec<u8>>) -> Self {
         Self { body: body.into(), ..Self::status(200) }.header("Content-Type", kind)
     }
 
-    pub fn html(body: impl Into<Vec<u8>>) -> Self {
+    pub(crate) fn html(body: impl Into<Vec<u8>>) -> Self {
         Self::of("text/html", body)
     }
 
-    pub fn page() -> Self {
+    pub(crate) fn page() -> Self {
         Self::html("<title>A page</title>")
     }
 
-    pub fn links(targets: impl IntoIterator<Item = impl std::fmt::Display>) -> Self {
+    pub(crate) fn links(targets: impl IntoIterator<Item = impl std::fmt::Display>) -> Self {
         Self::html(targets.into_iter().map(|target| format!("<a href=\"{target}\">link</a>")).collect::<String>())
     }
 
-    pub fn redirect(target: impl ToString) -> Self {
+    pub(crate) fn redirect(target: impl ToString) -> Self {
         Self::status(302).header("Location", target)
     }
 
-    pub fn header(mut self, name: &'static str, value: impl ToString) -> Self {
+    pub(crate) fn header(mut self, name: &'static str, value: impl ToString) -> Self {
         self.headers.push((name, value.to_string()));
         self
     }
 
-    pub fn after(self, seconds: f64) -> Self {
+    pub(crate) fn after(self, seconds: f64) -> Self {
         Self { delay: Duration::from_secs_f64(seconds), ..self }
     }
 
-    pub fn held_by(self, latch: &Latch) -> Self {
+    pub(crate) fn held_by(self, latch: &Latch) -> Self {
         Self { latch: Some(latch.clone()), ..self }
     }
 }
@@ -100,7 +100,7 @@ struct Log {
 
 type Answer = dyn Fn(&Hit) -> Reply + Send + Sync;
 
-pub struct Site {
+pub(crate) struct Site {
     pub port: u16,
     hosts: usize,
     log: Arc<Mutex<Log>>,
@@ -109,15 +109,15 @@ pub struct Site {
 
 impl Site {
     /// A site with no robots.txt.
-    pub fn new(hosts: usize, answer: impl Fn(&Hit) -> Reply + Send + Sync + 'static) -> Self {
+    pub(crate) fn new(hosts: usize, answer: impl Fn(&Hit) -> Reply + Send + Sync + 'static) -> Self {
         Self::with_robots(hosts, move |hit| if hit.path == "/robots.txt" { Reply::status(404) } else { answer(hit) })
     }
 
-    pub fn plain(hosts: usize) -> Self {
+    pub(crate) fn plain(hosts: usize) -> Self {
         Self::new(hosts, |_| Reply::page())
     }
 
-    pub fn with_robots(hosts: usize, answer: impl Fn(&Hit) -> Reply + Send + Sync + 'static) -> Self {
+    pub(crate) fn with_robots(hosts: usize, answer: impl Fn(&Hit) -> Reply + Send + Sync + 'static) -> Self {
         let (port, log, stop) = (super::free_port(), Arc::<Mutex<Log>>::default(), CancellationToken::new());
         let answer: Arc<Answer> = Arc::new(answer);
         for host in 0..hosts {
@@ -139,44 +139,44 @@ impl Site {
     }
 
     /// Host 0 is 127.0.0.1.
-    pub fn address(host: usize) -> String {
+    pub(crate) fn address(host: usize) -> String {
         format!("127.0.{}.{}", host / 250, host % 250 + 1)
     }
 
-    pub fn url(&self, host: usize, path: impl std::fmt::Display) -> String {
+    pub(crate) fn url(&self, host: usize, path: impl std::fmt::Display) -> String {
         format!("http://{}:{}{path}", Self::address(host), self.port)
     }
 
     /// `/0`, `/1` and so on, spread over all hosts.
-    pub fn urls(&self, count: usize) -> Vec<String> {
+    pub(crate) fn urls(&self, count: usize) -> Vec<String> {
         (0..count).map(|number| self.url(number % self.hosts, format!("/{number}"))).collect()
     }
 
-    pub fn hits(&self) -> Vec<Hit> {
+    pub(crate) fn hits(&self) -> Vec<Hit> {
         self.log.lock().unwrap().hits.clone()
     }
 
     /// The requests for anything but robots.txt.
-    pub fn pages(&self) -> Vec<Hit> {
+    pub(crate) fn pages(&self) -> Vec<Hit> {
         self.hits().into_iter().filter(|hit| hit.path != "/robots.txt").collect()
     }
 
-    pub fn paths(&self) -> Vec<String> {
+    pub(crate) fn paths(&self) -> Vec<String> {
         self.pages().into_iter().map(|hit| hit.path).collect()
     }
 
-    pub fn page_count(&self) -> usize {
+    pub(crate) fn page_count(&self) -> usize {
         self.log.lock().unwrap().pages
     }
 
     #[track_caller]
-    pub fn await_pages(&self, count: usize) {
+    pub(crate) fn await_pages(&self, count: usize) {
         super::until(&format!("the site has had {count} requests"), || self.page_count() >= count);
     }
 
     /// Asserts that the site has served `count` pages, and none of them twice.
     #[track_caller]
-    pub fn saw_each_once(&self, count: usize) {
+    pub(crate) fn saw_each_once(&self, count: usize) {
         let pages = self.pages();
         assert_eq!((pages.len(), pages.iter().find(|hit| hit.nth > 1).map(|hit| &hit.path)), (count, None));
     }

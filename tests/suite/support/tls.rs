@@ -3,7 +3,7 @@
 use super::{Process, Rig};
 
 /// Writes `ca.pem`, `server.pem` and `server.key` in the rig's folder.
-pub fn certificates(rig: &Rig) -> Option<()> {
+pub(crate) fn certificates(rig: &Rig) -> Option<()> {
     let openssl = super::tool("openssl")?;
     let new = "req -x509 -days 2 -nodes -newkey ec -pkeyopt ec_paramgen_curve:prime256v1";
     let server =

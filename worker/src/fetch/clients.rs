@@ -37,12 +37,12 @@ struct Shard {
 }
 
 impl Clients {
-    pub fn new(site: &SiteOptions, resolver: Resolver) -> anyhow::Result<Self> {
+    pub(super) fn new(site: &SiteOptions, resolver: Resolver) -> anyhow::Result<Self> {
         let tls = tls_config(site.ca_file.as_deref())?;
         Ok(Self { tls, resolver: Arc::new(resolver), hasher: RandomState::new(), shards: Default::default() })
     }
 
-    pub fn get(&self, url: &Url, proxy: Option<&Proxy>) -> Result<Client, FetchError> {
+    pub(super) fn get(&self, url: &Url, proxy: Option<&Proxy>) -> Result<Client, FetchError> {
         let route = proxy.map(|proxy| proxy.number);
         let origin = self.hasher.hash_one((&url[..Position::BeforePath], route));
         let mut shard = self.shards[origin as usize % SHARDS].locked();

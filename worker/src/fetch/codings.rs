@@ -130,6 +130,7 @@ mod tests {
     }
 
     #[test]
+    #[ignore = "needs ../shared/data"]
     fn every_coding_gives_the_page_and_fails_when_cut_short() {
         for (name, codings) in [
             ("gzip", "X-GZip"),
@@ -142,12 +143,35 @@ mod tests {
             ("zstd-static-no-content-size", "zstd"),
             ("zstd-streaming-no-content-size", "zstd"),
         ] {
-            let Some(raw) = shared_data::read(&format!("compressed/html-{name}.bin")) else { return };
+            let raw = shared_data::read(&format!("compressed/html-{name}.bin"));
             let page = decode(codings, &raw).unwrap();
             assert!(page.starts_with(b"<!DOCTYPE") && page.trim_ascii_end().ends_with(b"</html>"), "{name}");
             for length in [1, raw.len() / 2, raw.len() - 1] {
                 assert!(decode(codings, &raw[..length]).is_err(), "{name} cut to {length}");
             }
+        }
+    }
+
+    #[test]
+    fn our_own_page_comes_through_each_coding_and_not_when_cut_short() {
+        let (page, level) = (b"<title>Tea</title>".repeat(3), Compression::fast());
+        let packed = |encoder: &mut dyn Read| {
+            let mut packed = Vec::new();
+            encoder.read_to_end(&mut packed).map(|_| packed).unwrap()
+        };
+        let zlib = |bytes: &[u8]| packed(&mut flate2::read::ZlibEncoder::new(bytes, level));
+        // One meta-block that is not compressed, and an empty last one (RFC 7932, 9.2).
+        let brotli = [&((page.len() as u32 - 1) << 4 | 1 << 20).to_le_bytes()[..3], &page, &[3]].concat();
+        for (codings, raw) in [
+            ("gzip", gzip(&page)),
+            ("deflate", zlib(&page)),
+            ("deflate", packed(&mut flate2::read::DeflateEncoder::new(&page[..], level))),
+            ("br", brotli),
+            ("zstd", zstd::bulk::compress(&page, 1).unwrap()),
+            ("gzip, deflate", zlib(&gzip(&page))),
+        ] {
+            assert_eq!(decode(codings, &raw).unwrap(), page, "{codings}");
+            assert!(decode(codings, &raw[..raw.len() / 2]).is_err(), "{codings}");
         }
     }
 

@@ -16,7 +16,12 @@ pub(crate) enum FetchError {
 }
 
 impl FetchError {
-    pub fn spool(error: io::Error) -> Self {
+    /// Rewords the failure, if it is one.
+    pub(crate) fn map(self, reword: fn(Failure) -> Failure) -> Self {
+        if let Self::Failed(failure) = self { Self::Failed(reword(failure)) } else { self }
+    }
+
+    pub(crate) fn spool(error: io::Error) -> Self {
         let folder = std::env::temp_dir();
         Self::Local(format!("cannot keep a large body in {}: {error}; make room, or set TMPDIR", folder.display()))
     }

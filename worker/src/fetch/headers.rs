@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 
 use anyhow::{Context, Result, anyhow};
-use leveret_common::task::{Task, host_of};
+use leveret_common::task::host_of;
 use leveret_common::text::excerpt;
 use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
 
-use super::Target;
+use super::{Hook, Request};
 
 /// These say who asks and in what form, and hold no secret.
 const HARMLESS: [HeaderName; 4] =
@@ -27,7 +27,7 @@ pub(super) fn header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue
 }
 
 impl Headers {
-    pub fn new(user_agent: &str, given: &[String], by_host: HashMap<String, HeaderMap>) -> Result<Self> {
+    pub(super) fn new(user_agent: &str, given: &[String], by_host: HashMap<String, HeaderMap>) -> Result<Self> {
         let parse = |line: &String| {
             let (name, value) = line.split_once(':').context("a --header has no colon; write it as 'Name: value'")?;
             header(name, value).map_err(|cause| anyhow!(cause))
@@ -43,10 +43,12 @@ impl Headers {
             by_host,
         })
     }
+}
 
+impl Hook for Headers {
     /// The task's headers beat its host's, which beat `--header`.
-    pub fn of(&self, task: &Task, target: &Target) -> HeaderMap {
-        let mut headers = self.defaults.clone();
+    fn before(&self, Request { task, target, headers, .. }: &mut Request) {
+        headers.clone_from(&self.defaults);
         let mut add = |name: &HeaderName, value: &HeaderValue, trusted: bool| {
             if trusted || HARMLESS.contains(name) {
                 headers.insert(name, value.clone());
@@ -73,12 +75,19 @@ impl Headers {
         } else if let Some(value) = task.content_type().and_then(|value| HeaderValue::from_str(value).ok()) {
             headers.insert(header::CONTENT_TYPE, value);
         }
+    }
+}
+
+/// Sends back the cookies that the task's earlier redirects set.
+pub(super) struct RedirectCookies;
+
+impl Hook for RedirectCookies {
+    fn before(&self, Request { target, headers, .. }: &mut Request) {
         let given = headers.get(header::COOKIE).map(|line| String::from_utf8_lossy(line.as_bytes()).into_owned());
         if let Some(line) =
             target.cookies(given.as_deref()).and_then(|line| HeaderValue::from_bytes(line.as_bytes()).ok())
         {
             headers.insert(header::COOKIE, line);
         }
-        headers
     }
 }

@@ -42,7 +42,7 @@ enum Cookies {
 }
 
 impl HostTables {
-    pub fn load(file: &SettingsFile) -> Result<Self> {
+    pub(crate) fn load(file: &SettingsFile) -> Result<Self> {
         let hint =
             |error: anyhow::Error| anyhow::anyhow!("{error} A host's name needs quotes: [hosts.\"shop.example\"]");
         file.check_keys(&["hosts", "*"], &["rate", "concurrency", "headers", "cookies", "proxy"]).map_err(hint)?;

@@ -8,6 +8,8 @@ mod headers;
 mod hosts;
 mod proxies;
 mod redirect;
+mod request;
+mod response;
 mod spool;
 
 use std::io::Write;
@@ -24,52 +26,43 @@ use url::Url;
 
 use clients::Clients;
 pub(crate) use errors::FetchError;
-use headers::Headers;
+use headers::{Headers, RedirectCookies};
 pub(crate) use hosts::HostTables;
 use proxies::Proxies;
 pub(crate) use redirect::Target;
+pub(crate) use request::{Hook, Purpose, Request};
+use response::too_large;
+pub(crate) use response::{Cap, Response};
 pub(crate) use spool::Spool;
 
 use crate::options::PageOptions;
 
 /// The body of an error or a redirect is read this far, to keep its connection and for the WARC.
 const ERROR_BODY: u64 = 256 * 1024;
+/// RFC 9309 asks for at least 500 KiB.
+const ROBOTS_BODY: u64 = 512 * 1024;
 
 pub(crate) struct Fetcher {
     clients: Clients,
     proxies: Proxies,
-    headers: Headers,
+    hooks: Vec<Box<dyn Hook>>,
+    max_body: u64,
     guard: Guard,
     resolver: Resolver,
     timeout: Duration,
 }
 
-/// What to do with a body that is longer than the limit.
-#[derive(Clone, Copy)]
-pub(crate) enum Cap {
-    Refuse(u64),
-    Cut(u64),
-}
-
-pub(crate) struct Response {
-    pub status: u16,
-    pub headers: HeaderMap,
-    /// As it was sent, until [`Response::decode`].
-    pub body: Spool,
-    /// The body is not whole.
-    pub is_cut: bool,
-    pub took: Duration,
-    /// Every `X-Robots-Tag`, one a line.
-    pub robots_tag: Option<String>,
-}
-
 impl Fetcher {
-    pub fn new(options: &PageOptions, site: &SiteOptions, hosts: HostTables) -> anyhow::Result<Self> {
+    pub(crate) fn new(options: &PageOptions, site: &SiteOptions, hosts: HostTables) -> anyhow::Result<Self> {
         let resolver = Resolver::new(site.guard());
         let proxies = Proxies::new(&site.proxy, hosts.proxies, options.proxy_mode)?;
         Ok(Self {
             clients: Clients::new(site, resolver.clone()).context("cannot set up HTTP")?,
-            headers: Headers::new(&site.user_agent, &options.header, hosts.headers)?,
+            hooks: vec![
+                Box::new(Headers::new(&site.user_agent, &options.header, hosts.headers)?),
+                Box::new(RedirectCookies),
+            ],
+            max_body: options.max_body,
             guard: site.guard(),
             timeout: site.timeout,
             proxies,
@@ -77,24 +70,50 @@ impl Fetcher {
         })
     }
 
-    pub fn timeout(&self) -> Duration {
+    pub(crate) fn timeout(&self) -> Duration {
         self.timeout
     }
 
     /// Refuses an address that is written into the URL. Names are checked when they are resolved.
-    pub fn check(&self, url: &Url) -> Result<(), Failure> {
+    pub(crate) fn check(&self, url: &Url) -> Result<(), Failure> {
         self.guard.check_literal(url).map_err(|refused| Failure::new(Reason::PrivateAddress, refused.to_string()))
     }
 
-    pub async fn fetch(&self, task: &Task, target: &Target, cap: Cap) -> Result<Response, FetchError> {
-        let url = &target.url;
+    pub(crate) fn add_hook(&mut self, hook: impl Hook + 'static) {
+        self.hooks.push(Box::new(hook));
+    }
+
+    pub(crate) fn cap(&self, purpose: Purpose) -> Cap {
+        if purpose == Purpose::Robots { Cap::Cut(ROBOTS_BODY) } else { Cap::Refuse(self.max_body) }
+    }
+
+    /// The request, as the hooks want it.
+    pub(crate) fn prepare<'a>(&self, task: &'a Task, target: &'a Target, purpose: Purpose) -> Request<'a> {
+        let mut request = Request { task, target, purpose, headers: HeaderMap::new() };
+        self.hooks.iter().for_each(|hook| hook.before(&mut request));
+        request
+    }
+
+    /// Shows the answer to the hooks.
+    pub(crate) async fn answered(&self, request: &Request<'_>, response: &Response) -> leveret_common::Result<()> {
+        for hook in &self.hooks {
+            if let Some(work) = hook.after(request, response) {
+                work.await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gets the page from wherever this request's pages come from: the URL itself, or the network.
+    pub(crate) async fn get(&self, request: &Request<'_>) -> Result<Response, FetchError> {
+        let url = &request.target.url;
         if url.scheme() == "data" {
             return Ok(data(url)?);
         }
         self.check(url)?;
         loop {
             let proxy = self.proxies.choose(host_of(url))?;
-            let exchange = tokio::time::timeout(self.timeout, self.exchange(task, target, proxy, cap)).await;
+            let exchange = tokio::time::timeout(self.timeout, self.exchange(request, proxy)).await;
             let result = exchange.unwrap_or_else(|_| {
                 let detail =
                     format!("no whole answer within {}; see --timeout", humantime::format_duration(self.timeout));
@@ -109,10 +128,8 @@ impl Fetcher {
 
     async fn exchange(
         &self,
-        task: &Task,
-        target: &Target,
+        Request { task, target, purpose, headers }: &Request<'_>,
         proxy: Option<&proxies::Proxy>,
-        cap: Cap,
     ) -> Result<Response, FetchError> {
         // A proxy resolves names itself. What they resolve to here is the best that the guard can know.
         if let (Some(_), Some(name)) = (proxy, target.url.domain())
@@ -124,7 +141,7 @@ impl Fetcher {
         let method = Method::from_bytes(target.method(task).as_bytes()).unwrap_or_default();
         let is_head = method == Method::HEAD;
         let mut request = self.clients.get(&target.url, proxy)?.request(method, target.url.clone());
-        request = request.headers(self.headers.of(task, target));
+        request = request.headers(headers.clone());
         // Some proxies close after each answer without saying so, and the next request would pay with an attempt.
         if proxy.is_some_and(|proxy| proxy.answers_for(&target.url)) {
             request = request.header(CONNECTION, "close");
@@ -134,7 +151,7 @@ impl Fetcher {
         }
         let start = Instant::now();
         let mut answer = request.send().await?;
-        let cap = if answer.status().is_success() { cap } else { Cap::Cut(ERROR_BODY) };
+        let cap = if answer.status().is_success() { self.cap(*purpose) } else { Cap::Cut(ERROR_BODY) };
         let (Cap::Refuse(limit) | Cap::Cut(limit)) = cap;
         let expected = answer.content_length().filter(|_| !is_head).unwrap_or(0);
         if matches!(cap, Cap::Refuse(_)) && expected > limit {
@@ -159,10 +176,6 @@ impl Fetcher {
     }
 }
 
-fn too_large(limit: u64) -> Failure {
-    Failure::new(Reason::TooLarge, format!("the body has more than {limit} bytes; raise --max-body to keep it"))
-}
-
 fn data(url: &Url) -> Result<Response, Failure> {
     let invalid = |cause: String| Failure::new(Reason::InvalidTask, format!("the data: URL is malformed ({cause})"));
     let data = data_url::DataUrl::process(url.as_str()).map_err(|error| invalid(error.to_string()))?;
@@ -170,60 +183,4 @@ fn data(url: &Url) -> Result<Response, Failure> {
     let content_type = HeaderValue::from_str(&data.mime_type().to_string()).map(|value| (CONTENT_TYPE, value));
     let headers = content_type.into_iter().collect();
     Ok(Response::new(200, headers, bytes.into()))
-}
-
-impl Response {
-    pub fn new(status: u16, headers: HeaderMap, body: Spool) -> Self {
-        let mut response = Self { status, headers, body, is_cut: false, took: Duration::ZERO, robots_tag: None };
-        response.robots_tag = response.joined("x-robots-tag", "\n");
-        response
-    }
-
-    pub fn is_success(&self) -> bool {
-        (200..300).contains(&self.status)
-    }
-
-    pub fn header(&self, name: &str) -> Option<&str> {
-        str::from_utf8(self.headers.get(name)?.as_bytes()).ok()
-    }
-
-    /// Every value of a header that may be sent more than once.
-    pub fn joined(&self, name: &str, separator: &str) -> Option<String> {
-        let values = self.headers.get_all(name).iter().map(|value| String::from_utf8_lossy(value.as_bytes()));
-        values.map(String::from).reduce(|all, value| format!("{all}{separator}{value}"))
-    }
-
-    pub fn is_encoded(&self) -> bool {
-        self.body.len() > 0 && self.headers.contains_key("content-encoding")
-    }
-
-    /// Undoes the `Content-Encoding`. It may take long, so it belongs on a thread that does no I/O for others.
-    pub fn decode(&mut self, cap: Cap) -> Result<(), FetchError> {
-        let Some(codings) = self.joined("content-encoding", ", ").filter(|_| self.is_encoded()) else { return Ok(()) };
-        let (Cap::Refuse(limit) | Cap::Cut(limit)) = cap;
-        let broken = |error| Failure::new(Reason::Protocol, format!("the body is not valid {codings}: {error}"));
-        let (mut decoded, mut buffer) = (Spool::expecting(self.body.len() * 4), vec![0; 32 * 1024]);
-        let mut decoder = codings::decoder(&codings, self.body.reader().map_err(FetchError::spool)?).map_err(broken)?;
-        while decoded.len() <= limit {
-            match decoder.read(&mut buffer) {
-                Ok(0) => break,
-                Ok(length) => decoded.write_all(&buffer[..length]).map_err(FetchError::spool)?,
-                Err(_) if self.is_cut => break,
-                Err(error) => return Err(broken(error).into()),
-            }
-        }
-        drop(decoder);
-        if decoded.len() > limit && matches!(cap, Cap::Refuse(_)) {
-            return Err(too_large(limit).into());
-        }
-        self.body = decoded;
-        Ok(())
-    }
-
-    /// The failure of a task that ends with this status.
-    pub fn failure(&self) -> Failure {
-        let phrase = reqwest::StatusCode::from_u16(self.status).ok().and_then(|status| status.canonical_reason());
-        let detail = format!("the server answered {} {}", self.status, phrase.unwrap_or_default());
-        Failure::new(Reason::Http(self.status), detail.trim_end())
-    }
 }

@@ -24,7 +24,7 @@ pub(super) struct Proxies {
     shared: Vec<Proxy>,
     by_host: HashMap<String, Proxy>,
     mode: ProxyMode,
-    turn: AtomicUsize,
+    next: AtomicUsize,
 }
 
 pub(super) struct Proxy {
@@ -37,19 +37,19 @@ pub(super) struct Proxy {
 }
 
 impl Proxies {
-    pub fn new(shared: &[String], by_host: HashMap<String, String>, mode: ProxyMode) -> Result<Self> {
+    pub(super) fn new(shared: &[String], by_host: HashMap<String, String>, mode: ProxyMode) -> Result<Self> {
         let own =
             by_host.into_iter().zip(shared.len()..).map(|((host, url), number)| Ok((host, Proxy::new(&url, number)?)));
         Ok(Self {
             by_host: own.collect::<Result<_>>()?,
             shared: shared.iter().zip(0..).map(|(url, number)| Proxy::new(url, number)).collect::<Result<_>>()?,
             mode,
-            turn: AtomicUsize::new(0),
+            next: AtomicUsize::new(0),
         })
     }
 
     /// A request never goes out directly because its proxies are resting.
-    pub fn choose(&self, host: &str) -> Result<Option<&Proxy>, FetchError> {
+    pub(super) fn choose(&self, host: &str) -> Result<Option<&Proxy>, FetchError> {
         let all = self.by_host.get(host).map_or(self.shared.as_slice(), std::slice::from_ref);
         if all.is_empty() {
             return Ok(None);
@@ -57,7 +57,7 @@ impl Proxies {
         let now = Instant::now();
         let awake: Vec<&Proxy> = all.iter().filter(|proxy| *proxy.resting_until.locked() <= now).collect();
         let chosen = match self.mode {
-            ProxyMode::Rotate => awake.get(self.turn.fetch_add(1, Ordering::Relaxed) % awake.len().max(1)),
+            ProxyMode::Rotate => awake.get(self.next.fetch_add(1, Ordering::Relaxed) % awake.len().max(1)),
             // Every worker ranks the proxies alike for a host, and a dead one moves only its own hosts.
             ProxyMode::Sticky => {
                 let hasher = BuildHasherDefault::<DefaultHasher>::default();
@@ -92,12 +92,12 @@ impl Proxy {
     }
 
     /// Through a tunnel, every status is the site's own.
-    pub fn answers_for(&self, url: &Url) -> bool {
+    pub(super) fn answers_for(&self, url: &Url) -> bool {
         url.scheme() == "http" && self.url.scheme().starts_with("http")
     }
 
     /// Whether the proxy, and not the site, made a request fail. If so it is put to rest.
-    pub async fn is_to_blame(&self, url: &Url, result: &Result<Response, FetchError>) -> bool {
+    pub(super) async fn is_to_blame(&self, url: &Url, result: &Result<Response, FetchError>) -> bool {
         let cause = match result {
             // A site can answer 407 too, and must not be able to put every proxy to rest.
             Ok(response)

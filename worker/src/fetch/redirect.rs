@@ -20,7 +20,7 @@ pub(crate) struct Target {
 
 impl Target {
     /// `hop` is how far the task had come before it was put aside.
-    pub fn new(first: Url, hop: Option<Box<Hop>>) -> Self {
+    pub(crate) fn new(first: Url, hop: Option<Box<Hop>>) -> Self {
         match hop.and_then(|hop| Some((Url::parse(&hop.url).ok()?, *hop))) {
             Some((url, hop)) => Self { url, hop, first: Some(first) },
             None => Self { url: first, hop: Hop::default(), first: None },
@@ -28,44 +28,44 @@ impl Target {
     }
 
     /// A request of its own on behalf of the same task.
-    pub fn detour(&self, url: Url) -> Self {
+    pub(crate) fn detour(&self, url: Url) -> Self {
         Self { url, hop: Hop::default(), first: Some(self.first().clone()) }
     }
 
-    pub fn first(&self) -> &Url {
+    pub(crate) fn first(&self) -> &Url {
         self.first.as_ref().unwrap_or(&self.url)
     }
 
     /// What the task must carry to go on from here.
-    pub fn progress(&self) -> Option<Box<Hop>> {
+    pub(crate) fn progress(&self) -> Option<Box<Hop>> {
         self.first.as_ref().map(|_| Box::new(self.hop.clone()))
     }
 
-    pub fn restart(&mut self) {
+    pub(crate) fn restart(&mut self) {
         *self = Self::new(self.first().clone(), None);
     }
 
-    pub fn method<'a>(&self, task: &'a Task) -> &'a str {
+    pub(crate) fn method<'a>(&self, task: &'a Task) -> &'a str {
         if self.hop.as_get { "GET" } else { task.method() }
     }
 
-    pub fn body<'a>(&self, task: &'a Task) -> &'a str {
+    pub(crate) fn body<'a>(&self, task: &'a Task) -> &'a str {
         if self.hop.as_get { "" } else { &task.body }
     }
 
-    pub fn is_on_first_host(&self) -> bool {
+    pub(crate) fn is_on_first_host(&self) -> bool {
         host_of(self.first()) == host_of(&self.url)
     }
 
     /// On the task's own origin, or on that origin's upgrade to https.
-    pub fn is_at_home(&self) -> bool {
+    pub(crate) fn is_at_home(&self) -> bool {
         let (first, now) = (self.first(), &self.url);
         let upgraded = now.scheme() == "https" && now.port().is_none();
         self.is_on_first_host() && first.port() == now.port() && (first.scheme() == now.scheme() || upgraded)
     }
 
     /// The `Cookie` header: `given`, with what earlier hops set for this URL. `None` if they set nothing.
-    pub fn cookies(&self, given: Option<&str>) -> Option<String> {
+    pub(crate) fn cookies(&self, given: Option<&str>) -> Option<String> {
         if self.hop.cookies.is_empty() {
             return None;
         }
@@ -85,7 +85,7 @@ impl Target {
     }
 
     /// Moves on if `response` is a redirect, and says whether it was.
-    pub fn follow(&mut self, task: &Task, response: &Response, most: u32) -> Result<bool, Failure> {
+    pub(crate) fn follow(&mut self, task: &Task, response: &Response, most: u32) -> Result<bool, Failure> {
         let location = response.headers.get("location").filter(|_| matches!(response.status, 301..=303 | 307 | 308));
         let Some(location) = location else { return Ok(false) };
         // Servers send raw bytes here, in whatever encoding their own paths have.

@@ -17,24 +17,24 @@ pub(crate) struct Spool {
 }
 
 impl Spool {
-    pub fn expecting(length: u64) -> Self {
+    pub(crate) fn expecting(length: u64) -> Self {
         let room = if length > IN_MEMORY as u64 { 0 } else { length as usize };
         Self { memory: Vec::with_capacity(room), ..Self::default() }
     }
 
-    pub fn len(&self) -> u64 {
+    pub(crate) fn len(&self) -> u64 {
         self.length
     }
 
     /// Only one reader at a time.
-    pub fn reader(&self) -> io::Result<Box<dyn Read + Send + '_>> {
+    pub(crate) fn reader(&self) -> io::Result<Box<dyn Read + Send + '_>> {
         let Some(mut file) = self.file.as_ref() else { return Ok(Box::new(self.memory.as_slice())) };
         file.rewind()?;
         Ok(Box::new(BufReader::with_capacity(64 * 1024, file)))
     }
 
     /// The first `most` bytes.
-    pub fn start(&self, most: u64) -> io::Result<Cow<'_, [u8]>> {
+    pub(crate) fn start(&self, most: u64) -> io::Result<Cow<'_, [u8]>> {
         let length = self.length.min(most) as usize;
         let Some(file) = &self.file else { return Ok(Cow::Borrowed(&self.memory[..length])) };
         let mut bytes = vec![0; length];
@@ -42,12 +42,12 @@ impl Spool {
         Ok(Cow::Owned(bytes))
     }
 
-    pub fn bytes(&self) -> io::Result<Cow<'_, [u8]>> {
+    pub(crate) fn bytes(&self) -> io::Result<Cow<'_, [u8]>> {
         self.start(self.length)
     }
 
     /// The file, from its start, if the body is in one.
-    pub fn file(&self) -> io::Result<Option<File>> {
+    pub(crate) fn file(&self) -> io::Result<Option<File>> {
         self.file.as_ref().map(|mut file| file.rewind().and_then(|()| file.try_clone())).transpose()
     }
 }

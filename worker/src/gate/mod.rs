@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use leveret_common::store::{Answer, Claim, LedgerKey, Release, SlotReport, Verdict};
+use leveret_common::store::{Answer, Claim, LedgerKey, Release, SlotReport, SlotWanted, Verdict};
 use leveret_common::task::{MAX_PRIORITY, Run, Ticket, Token};
 use leveret_common::{Error, Result};
 use tokio::sync::{Notify, mpsc, oneshot};
@@ -35,7 +35,7 @@ enum Event {
     Ask(Box<Ask>),
     SlotBack(Arc<str>, Option<SlotReport>),
     PermitBack,
-    TurnBack,
+    PlaceBack,
     Release(Release),
     Verdict(Verdict, oneshot::Sender<()>),
     /// Sends what is pending, gives up the holder's name, and ends the rounds.
@@ -50,6 +50,21 @@ struct Ask {
     until: Instant,
 }
 
+impl Ask {
+    fn host(&self) -> Option<&Arc<str>> {
+        self.claim.slot.as_ref().map(|slot| &slot.host)
+    }
+
+    fn ticket(&self) -> Option<Ticket> {
+        self.claim.slot.as_ref()?.ticket
+    }
+
+    /// Changes what it asks of its host's gate, if it asks anything.
+    fn change(&mut self, change: impl FnOnce(&mut SlotWanted)) {
+        self.claim.slot.as_mut().map(change);
+    }
+}
+
 /// The gate's last word on a claim. `Answer::Later` means that it has waited in memory for too long.
 pub(crate) struct Reply {
     pub answer: Answer,
@@ -60,7 +75,7 @@ pub(crate) struct Reply {
     pub slot: Option<Slot>,
     /// Comes with `Answer::RobotsKnown`, for a task that has not started, and lets no other task start. Its holder
     /// reads the fleet's robots.txt and claims again, and so keeps its place.
-    pub turn: Option<Guard>,
+    pub kept_place: Option<Guard>,
 }
 
 fn stopped() -> Error {
@@ -69,8 +84,8 @@ fn stopped() -> Error {
 
 impl Gate {
     /// Joins the line at once, so that claims keep the order in which they were made.
-    pub fn claim(&self, claim: Claim) -> impl Future<Output = Result<Reply>> + use<> {
-        self.shared.arrivals[usize::from(claim.level)].fetch_add(1, Ordering::Relaxed);
+    pub(crate) fn claim(&self, claim: Claim) -> impl Future<Output = Result<Reply>> + use<> {
+        self.shared.arrivals[usize::from(claim.task.level)].fetch_add(1, Ordering::Relaxed);
         let ((reply, answer), now) = (oneshot::channel(), Instant::now());
         let _ = self.events.send(Event::Ask(Box::new(Ask { claim, reply, since: now, until: now })));
         self.shared.arrived.notify_waiters();
@@ -81,16 +96,16 @@ impl Gate {
         Guard { events: self.events.clone(), back }
     }
 
-    pub fn note_fleet_size(&self, workers: u64) {
+    pub(crate) fn note_fleet_size(&self, workers: u64) {
         self.shared.fleet_size.store(workers, Ordering::Relaxed);
     }
 
-    pub fn leases(&self) -> u64 {
+    pub(crate) fn leases(&self) -> u64 {
         self.shared.leases.load(Ordering::Relaxed)
     }
 
     /// Ends when a task of `level` has come in since this call, or after a second, since another worker may get it.
-    pub fn arrival(&self, level: u8) -> impl Future<Output = ()> {
+    pub(crate) fn arrival(&self, level: u8) -> impl Future<Output = ()> {
         let count = &self.shared.arrivals[usize::from(level)];
         let before = count.load(Ordering::Relaxed);
         let arrival = async move {
@@ -105,7 +120,7 @@ impl Gate {
         async { tokio::time::timeout(Duration::from_secs(1), arrival).await.unwrap_or(()) }
     }
 
-    pub async fn close(&self) {
+    pub(crate) async fn close(&self) {
         let (closed, wait) = oneshot::channel();
         let _ = self.events.send(Event::Close(closed));
         let _ = wait.await;
@@ -136,17 +151,17 @@ pub(crate) struct Lease {
 }
 
 impl Lease {
-    pub fn give_back_permit(&mut self) {
+    pub(crate) fn give_back_permit(&mut self) {
         self.permit = None;
     }
 
     /// Gives the lease back so that only the copy with `token` can take it, until soon after `wait`.
-    pub fn keep_for(mut self, token: Token, wait: Duration) {
+    pub(crate) fn keep_for(mut self, token: Token, wait: Duration) {
         self.kept_for = Some((token, wait + Duration::from_secs(5)));
     }
 
     /// Writes the verdict in the ledger, which ends the lease.
-    pub async fn settle(mut self, verdict: Verdict) -> Result<()> {
+    pub(crate) async fn settle(mut self, verdict: Verdict) -> Result<()> {
         let (written, wait) = oneshot::channel();
         self.settled = true;
         let _ = self.gate.events.send(Event::Verdict(verdict, written));

@@ -37,7 +37,8 @@ pub(crate) struct Rounds {
     run: Run,
     waiting: Waiting,
     permits: usize,
-    turns: usize,
+    /// Tasks that are reading the fleet's robots.txt, before which no other may start.
+    kept_places: usize,
     leases: u64,
     /// A task is running alone.
     exclusive: bool,
@@ -64,7 +65,7 @@ impl News {
 }
 
 impl Rounds {
-    pub fn new(store: Store, options: &WorkerOptions, limits: watch::Receiver<Limits>) -> (Self, Gate) {
+    pub(crate) fn new(store: Store, options: &WorkerOptions, limits: watch::Receiver<Limits>) -> (Self, Gate) {
         let (sender, events) = mpsc::unbounded_channel();
         let gate = Gate { events: sender, shared: Arc::default() };
         let rounds = Self {
@@ -78,7 +79,7 @@ impl Rounds {
             run: Run::default(),
             waiting: Waiting::default(),
             permits: options.concurrency.into(),
-            turns: 0,
+            kept_places: 0,
             leases: 0,
             exclusive: false,
             extra: 0,
@@ -88,7 +89,7 @@ impl Rounds {
         (rounds, gate)
     }
 
-    pub async fn run(mut self) -> Result<()> {
+    pub(crate) async fn run(mut self) -> Result<()> {
         let (mut beat_at, mut review_at) = (Instant::now(), Instant::now());
         loop {
             while let Ok(event) = self.events.try_recv() {
@@ -137,7 +138,8 @@ impl Rounds {
     }
 
     fn room(&self) -> Room {
-        let claims = if self.exclusive || self.turns > 0 || self.permits == 0 { 0 } else { self.permits + self.extra };
+        let claims =
+            if self.exclusive || self.kept_places > 0 || self.permits == 0 { 0 } else { self.permits + self.extra };
         Room { claims, is_empty: self.leases == 0 && self.permits > 0 }
     }
 
@@ -145,7 +147,7 @@ impl Rounds {
         match event {
             Event::Ask(ask) => self.waiting.add(ask),
             Event::PermitBack => self.permits += 1,
-            Event::TurnBack => self.turns -= 1,
+            Event::PlaceBack => self.kept_places -= 1,
             Event::SlotBack(host, report) => {
                 match self.holding.get_mut(&host) {
                     Some(slots @ 2..) => *slots -= 1,
@@ -175,7 +177,7 @@ impl Rounds {
 
     async fn round(&mut self, asks: Vec<Box<Ask>>) -> Result<()> {
         let News { mut reports, releases, verdicts, written, .. } = std::mem::take(&mut self.news);
-        for host in asks.iter().filter_map(|ask| ask.claim.host.as_ref()) {
+        for host in asks.iter().filter_map(|ask| ask.host()) {
             reports.entry(host.clone()).or_default();
         }
         let hosts: Vec<HostRound> = {
@@ -192,7 +194,7 @@ impl Rounds {
             holder: self.holder.clone(),
             number: self.number + 1,
             lease_time: self.options.lease_time,
-            run: asks.iter().map(|ask| ask.claim.run).fold(self.run, Run::max),
+            run: asks.iter().map(|ask| ask.claim.task.run).fold(self.run, Run::max),
             grants: self.permits,
             give_up: self.options.host_give_up,
             revisit: self.options.page.max_depth.is_some(),
@@ -236,18 +238,18 @@ impl Rounds {
             Answer::Later if ask.until > now => self.waiting.hold(ask, Some(now)),
             Answer::Later => self.waiting.add(ask),
             Answer::Suspect => {
-                warn!("workers have died holding a task of {}, so it runs alone", ask.claim.home);
+                warn!("workers have died holding a task of {}, so it runs alone", ask.claim.task.home);
                 ask.until = now;
                 self.waiting.add_suspect(ask);
             }
             Answer::Hold { wake, ticket, patience } => {
-                if ticket != ask.claim.ticket || ask.until <= now {
-                    (ask.claim.ticket, ask.until) = (ticket, now + patience);
+                if ticket != ask.ticket() || ask.until <= now {
+                    ask.until = now + patience;
                 }
-                ask.claim.held = true;
-                let host = ask.claim.host.as_deref().unwrap_or_default();
-                let width = self.limits.borrow().of(host).concurrency;
-                let holds_all = width > 0 && self.holding.get(host).is_some_and(|slots| *slots >= width);
+                ask.change(|slot| (slot.ticket, slot.held) = (ticket, true));
+                let host = ask.host().map_or("", |host| host);
+                let concurrency = self.limits.borrow().of(host).concurrency;
+                let holds_all = concurrency > 0 && self.holding.get(host).is_some_and(|slots| *slots >= concurrency);
                 self.waiting.hold(ask, (!holds_all).then_some(now + wake));
             }
             _ => self.reply(*ask, answer, now),
@@ -262,18 +264,19 @@ impl Rounds {
             self.exclusive |= claim.alone;
             Lease {
                 gate: self.gate.clone(),
-                key: claim.key,
-                serial: claim.serial,
+                key: claim.task.key,
+                serial: claim.task.serial,
                 permit: Some(self.gate.guard(|| Event::PermitBack)),
                 settled: false,
                 kept_for: None,
             }
         });
-        let turn = (!claim.has_lease && answer == Answer::RobotsKnown).then(|| {
-            self.turns += 1;
-            self.gate.guard(|| Event::TurnBack)
+        let kept_place = (!claim.has_lease && answer == Answer::RobotsKnown).then(|| {
+            self.kept_places += 1;
+            self.gate.guard(|| Event::PlaceBack)
         });
-        let slot = match (answer, claim.host) {
+        let ticket = claim.slot.as_ref().and_then(|slot| slot.ticket);
+        let slot = match (answer, claim.slot.map(|slot| slot.host)) {
             (Answer::Go { delay, .. }, Some(host)) => {
                 *self.holding.entry(host.clone()).or_default() += 1;
                 Some(Slot { gate: self.gate.clone(), host, start: now + delay, report: None })
@@ -281,6 +284,6 @@ impl Rounds {
             _ => None,
         };
         // If the task has gone, the reply is dropped, and its lease and slot come back.
-        let _ = reply.send(Reply { answer, run: self.run, ticket: claim.ticket, lease, slot, turn });
+        let _ = reply.send(Reply { answer, run: self.run, ticket, lease, slot, kept_place });
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use leveret_common::store::{Claim, Limit, TOP_LINE};
+use leveret_common::store::{Claim, Limit, RobotsState, TOP_LINE};
 
 use super::Ask;
 
@@ -13,7 +13,8 @@ use super::Ask;
 type Rank = (bool, Reverse<u8>, u64, u64);
 
 fn rank(claim: &Claim) -> Rank {
-    (!claim.has_lease, Reverse(claim.line), claim.ticket.unwrap_or(u64::MAX), claim.serial)
+    let (line, ticket) = claim.slot.as_ref().map_or((claim.task.level, None), |slot| (slot.line, slot.ticket));
+    (!claim.has_lease, Reverse(line), ticket.unwrap_or(u64::MAX), claim.task.serial)
 }
 
 /// The claims that one host's gate has told to hold.
@@ -44,9 +45,9 @@ pub(super) struct Room {
 }
 
 impl Waiting {
-    pub fn add(&mut self, ask: Box<Ask>) {
-        if let (Some(host), None) = (&ask.claim.host, &ask.claim.unknown_robots) {
-            self.robots_known(host);
+    pub(super) fn add(&mut self, ask: Box<Ask>) {
+        if let Some(slot) = ask.claim.slot.as_ref().filter(|slot| !matches!(slot.robots, RobotsState::Unknown(_))) {
+            self.robots_known(&slot.host);
         }
         if ask.claim.alone && !ask.claim.has_lease {
             self.suspects.push_front(ask);
@@ -59,20 +60,21 @@ impl Waiting {
     fn robots_known(&mut self, host: &str) {
         let Some(line) = self.lines.get_mut(host).filter(|line| line.awaits_robots) else { return };
         line.awaits_robots = false;
-        for (rank, mut ask) in line.asks.extract_if(.., |_, ask| ask.claim.ticket.is_none()) {
+        for (rank, mut ask) in line.asks.extract_if(.., |_, ask| ask.ticket().is_none()) {
             ask.until = ask.since;
             self.new.insert(rank, ask);
         }
     }
 
-    pub fn add_suspect(&mut self, mut ask: Box<Ask>) {
-        (ask.claim.alone, ask.claim.line, ask.claim.ticket) = (true, TOP_LINE, None);
+    pub(super) fn add_suspect(&mut self, mut ask: Box<Ask>) {
+        ask.claim.alone = true;
+        ask.change(|slot| (slot.line, slot.ticket) = (TOP_LINE, None));
         self.suspects.push_back(ask);
     }
 
     /// Keeps a claim until `wake`, or until a slot of its host comes back.
-    pub fn hold(&mut self, mut ask: Box<Ask>, wake: Option<Instant>) {
-        let Some(host) = ask.claim.host.clone().filter(|_| ask.claim.has_lease || !ask.claim.alone) else {
+    pub(super) fn hold(&mut self, mut ask: Box<Ask>, wake: Option<Instant>) {
+        let Some(host) = ask.host().cloned().filter(|_| ask.claim.has_lease || !ask.claim.alone) else {
             ask.until = wake.unwrap_or(ask.since);
             return self.add(ask);
         };
@@ -81,15 +83,15 @@ impl Waiting {
             wake: Some(ask.since),
             awaits_robots: false,
         });
-        line.awaits_robots |= ask.claim.ticket.is_none();
+        line.awaits_robots |= ask.ticket().is_none();
         // A claim that was only asking for a ticket says nothing about when those before it may go.
-        if !ask.claim.behind {
+        if ask.claim.slot.as_ref().is_some_and(|slot| !slot.behind) {
             line.wake = wake;
         }
         line.asks.insert(rank(&ask.claim), ask);
     }
 
-    pub fn wake(&mut self, host: &str, now: Instant) {
+    pub(super) fn wake(&mut self, host: &str, now: Instant) {
         if let Some(line) = self.lines.get_mut(host) {
             line.wake = Some(now);
         }
@@ -100,7 +102,7 @@ impl Waiting {
     }
 
     /// When there will next be something to send, if nothing else happens.
-    pub fn next_wake(&self, room: Room, now: Instant) -> Option<Instant> {
+    pub(super) fn next_wake(&self, room: Room, now: Instant) -> Option<Instant> {
         let may_go =
             |asks: &BTreeMap<Rank, _>| asks.keys().next().is_some_and(|first| !first.0 || self.may_start(room));
         let suspect = self.suspects.front().filter(|_| room.is_empty).map(|ask| ask.until);
@@ -109,7 +111,7 @@ impl Waiting {
     }
 
     /// Removes the claims for the next round, best first. `slots` gives a host's limit and the slots held of it.
-    pub fn take(&mut self, room: Room, now: Instant, slots: impl Fn(&str) -> (Limit, u32)) -> Vec<Box<Ask>> {
+    pub(super) fn take(&mut self, room: Room, now: Instant, slots: impl Fn(&str) -> (Limit, u32)) -> Vec<Box<Ask>> {
         let starts = if self.may_start(room) { room.claims } else { 0 };
         let mut picks: Vec<(Rank, Option<&Arc<str>>)> = Vec::new();
         for (host, line) in self.lines.iter().filter(|(_, line)| line.wake.is_some_and(|wake| wake <= now)) {
@@ -126,12 +128,13 @@ impl Waiting {
         for (rank, host) in picks {
             let source = host.as_ref().and_then(|host| self.lines.get_mut(host));
             let Some(mut ask) = source.map_or(&mut self.new, |line| &mut line.asks).remove(&rank) else { continue };
-            let line = ask.claim.host.as_ref().filter(|_| host.is_none()).and_then(|host| self.lines.get(host));
-            ask.claim.behind = line.and_then(|line| line.asks.keys().next()).is_some_and(|first| *first < rank);
+            let line = ask.host().filter(|_| host.is_none()).and_then(|host| self.lines.get(host));
+            let behind = line.and_then(|line| line.asks.keys().next()).is_some_and(|first| *first < rank);
+            ask.change(|slot| slot.behind = behind);
             asks.push(ask);
         }
         asks.extend(self.suspects.pop_front_if(|ask| room.is_empty && ask.until <= now).map(|mut ask| {
-            ask.claim.behind = false;
+            ask.change(|slot| slot.behind = false);
             ask
         }));
         asks.retain(|ask| !ask.reply.is_closed());
@@ -139,11 +142,11 @@ impl Waiting {
     }
 
     /// Lets held claims whose patience has run out ask anew. Returns those that have not started in `longest`.
-    pub fn review(&mut self, now: Instant, longest: Duration) -> Vec<Box<Ask>> {
+    pub(super) fn review(&mut self, now: Instant, longest: Duration) -> Vec<Box<Ask>> {
         for line in self.lines.values_mut() {
             for (_, mut ask) in line.asks.extract_if(.., |_, ask| ask.until <= now || ask.reply.is_closed()) {
                 // It keeps its ticket, or the host would stand idle while the clock passes the empty place.
-                ask.claim.held = false;
+                ask.change(|slot| slot.held = false);
                 self.new.insert(rank(&ask.claim), ask);
             }
         }
@@ -153,7 +156,7 @@ impl Waiting {
         self.new.extract_if(.., |_, ask| is_stale(ask)).map(|(_, ask)| ask).collect()
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.new.is_empty() && self.lines.is_empty() && self.suspects.is_empty()
     }
 }
@@ -168,36 +171,29 @@ fn worth_asking(limit: Limit, holding: u32) -> usize {
 #[cfg(test)]
 mod tests {
     use leveret_common::fingerprint::Fingerprint;
+    use leveret_common::store::{Claimant, SlotWanted};
     use leveret_common::task::{Run, Token};
     use tokio::sync::oneshot;
 
     use super::*;
 
     fn held(ticket: u64) -> Claim {
-        Claim {
+        let task = Claimant {
             key: Fingerprint::digest(&[b"task"]).into(),
-            twin: None,
+            unforced_key: None,
             serial: ticket,
             token: Token(1),
             run: Run(1),
             home: "host".into(),
             depth: 0,
             level: 0,
-            host: Some("host".into()),
-            line: 0,
-            ticket: Some(ticket),
-            crawl_delay: None,
-            unknown_robots: None,
-            has_lease: false,
-            behind: false,
-            held: true,
-            stay: false,
-            alone: false,
-        }
+        };
+        let slot = SlotWanted { ticket: Some(ticket), held: true, ..SlotWanted::new("host".into(), 0) };
+        Claim { task, slot: Some(slot), has_lease: false, alone: false }
     }
 
     #[test]
-    fn a_claim_whose_patience_has_run_out_keeps_its_ticket_and_its_turn() {
+    fn a_claim_whose_patience_has_run_out_keeps_its_ticket_and_its_place() {
         let (mut waiting, start, mut tasks) = (Waiting::default(), Instant::now(), Vec::new());
         let after = |seconds| start + Duration::from_secs(seconds);
         for (ticket, until) in [(1, after(5)), (2, after(7))] {
@@ -208,7 +204,8 @@ mod tests {
         assert!(waiting.review(after(6), Duration::from_secs(45)).is_empty());
         let limit = Limit { rate: 0.0, concurrency: 4 };
         let asks = waiting.take(Room { claims: 2, is_empty: true }, after(6), |_| (limit, 0));
-        let sent: Vec<_> = asks.iter().map(|ask| (ask.claim.ticket, ask.claim.held, ask.claim.behind)).collect();
+        let sent: Vec<_> =
+            asks.iter().flat_map(|ask| &ask.claim.slot).map(|slot| (slot.ticket, slot.held, slot.behind)).collect();
         assert_eq!(sent, [(Some(1), false, false), (Some(2), true, false)]);
     }
 }

@@ -28,7 +28,7 @@ const GOODBYE_TIME: Duration = Duration::from_secs(5);
 pub(crate) struct Children {
     command: String,
     deadline: Duration,
-    turns: Semaphore,
+    places: Semaphore,
     idle: Mutex<Vec<Child>>,
 }
 
@@ -59,7 +59,7 @@ struct Answer {
 }
 
 impl Children {
-    pub async fn start(command: &str, options: &PageOptions) -> anyhow::Result<Self> {
+    pub(crate) async fn start(command: &str, options: &PageOptions) -> anyhow::Result<Self> {
         let mut first = Child::spawn(command).context("cannot start the command of --exec")?;
         if let Ok(status) = timeout(START_TIME, first.process.wait()).await {
             bail!(
@@ -67,14 +67,13 @@ impl Children {
                 status?
             );
         }
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let turns = Semaphore::new(options.exec_processes.map_or(cores, usize::from));
-        Ok(Self { command: command.to_owned(), deadline: options.exec_timeout, turns, idle: Mutex::new(vec![first]) })
+        let places = Semaphore::new(options.exec_processes.map_or_else(crate::cpu::cores, usize::from));
+        Ok(Self { command: command.to_owned(), deadline: options.exec_timeout, places, idle: Mutex::new(vec![first]) })
     }
 
     /// A child that does anything but answer is dropped, which kills it, and the next page starts another.
-    pub async fn ask(&self, record: &Record<'_>) -> Result<Scraped, Fault> {
-        let _turn = self.turns.acquire().await;
+    pub(crate) async fn ask(&self, record: &Record<'_>) -> Result<Scraped, Fault> {
+        let _place = self.places.acquire().await;
         let idle = self.idle.locked().pop().and_then(Child::if_silent);
         let child = idle.map_or_else(|| Child::spawn(&self.command), Ok);
         let mut child = child.map_err(|error| Fault::broke(format!("cannot start the parser: {error}")))?;
@@ -99,7 +98,7 @@ impl Children {
     }
 
     /// Closes each child's input, and gives it a moment to finish its own work.
-    pub async fn close(&self) {
+    pub(crate) async fn close(&self) {
         let children = std::mem::take(&mut *self.idle.locked());
         let close = |Child { mut process, input, _group, output: _output }: Child| async move {
             drop(input);

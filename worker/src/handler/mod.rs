@@ -1,5 +1,6 @@
 //! The user's own parser: a child process in any language, or a Rust type.
 
+mod api;
 mod exec;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -8,54 +9,15 @@ use std::sync::Arc;
 use anyhow::bail;
 use leveret_common::record::{Item, Record};
 use leveret_common::task::Task;
+use reqwest::header::HeaderMap;
 use serde_json::Value;
 use url::Url;
 
-use crate::links::Found;
+pub use api::{Handler, HandlerError, Link, Page, Scraped};
+
+use crate::cpu;
+use crate::found::Found;
 use crate::options::PageOptions;
-use crate::scrape::Spot;
-
-/// Your own parser, in Rust. It sees each page that was fetched, after the extract rules.
-///
-/// It is called on many threads at once, and may block. A page may be handed to it twice if a worker dies.
-pub trait Handler: Send + Sync + 'static {
-    /// An error dead-letters the page as `handler`. After a panic the page is retried first.
-    fn handle(&self, page: &Page) -> Result<Scraped, HandlerError>;
-}
-
-/// Any error; its text becomes the dead letter's detail.
-pub type HandlerError = Box<dyn std::error::Error + Send + Sync>;
-
-/// A fetched page.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct Page<'a> {
-    /// The task's URL.
-    pub url: &'a str,
-    /// Where the redirects led.
-    pub final_url: &'a str,
-    pub status: u16,
-    pub content_type: Option<&'a str>,
-    pub title: Option<&'a str>,
-    pub label: &'a str,
-    /// Links away from the seed.
-    pub depth: u32,
-    pub meta: Value,
-    /// The body as text, decoded as a browser would. `None` if it is binary.
-    pub text: Option<&'a str>,
-    /// The body's bytes. Empty if `--files` has stored it.
-    pub body: &'a [u8],
-}
-
-/// What a [`Handler`] found on a page. Start from `Scraped::default()`.
-#[derive(Debug, Default)]
-#[non_exhaustive]
-pub struct Scraped {
-    /// JSON objects, each a row of the export.
-    pub items: Vec<Value>,
-    /// Tasks: each a URL, which may be relative, or an object with `url` and a task's other keys.
-    pub follow: Vec<Value>,
-}
 
 pub(crate) struct Fault {
     pub cause: String,
@@ -79,7 +41,10 @@ pub(crate) enum Parser {
 }
 
 impl Parser {
-    pub async fn start(options: &PageOptions, handler: Option<Arc<dyn Handler>>) -> anyhow::Result<Option<Self>> {
+    pub(crate) async fn start(
+        options: &PageOptions,
+        handler: Option<Arc<dyn Handler>>,
+    ) -> anyhow::Result<Option<Self>> {
         Ok(match (&options.exec, handler) {
             (Some(_), Some(_)) => bail!("this program has a parser built in; leave out --exec"),
             (Some(command), None) => Some(Self::Exec(exec::Children::start(command, options).await?)),
@@ -88,12 +53,12 @@ impl Parser {
     }
 
     /// `record` has the page's body, and `base` is where relative links start from.
-    pub async fn ask(
+    pub(crate) async fn ask(
         &self,
         record: &Record<'_>,
+        headers: &HeaderMap,
         body: &[u8],
         base: &Url,
-        spot: &Spot<'_>,
     ) -> Result<(Vec<Item>, Vec<Found>), Fault> {
         let scraped = match self {
             Self::Exec(children) => children.ask(record).await?,
@@ -109,8 +74,12 @@ impl Parser {
                     meta: serde_json::from_str(record.meta.get()).unwrap_or_default(),
                     text: record.body.as_deref(),
                     body,
+                    headers: headers
+                        .iter()
+                        .map(|(name, value)| (name.as_str(), String::from_utf8_lossy(value.as_bytes())))
+                        .collect(),
                 };
-                let handled = spot.run(|| catch_unwind(AssertUnwindSafe(|| handler.handle(&page)))).await;
+                let handled = cpu::run(|| catch_unwind(AssertUnwindSafe(|| handler.handle(&page)))).await;
                 let handled = handled.map_err(|_| Fault::broke("the handler panicked; the log has the cause"))?;
                 handled.map_err(|error| Fault::refused(error.to_string()))?
             }
@@ -138,4 +107,21 @@ fn found(task: &Value, base: &Url) -> Result<Option<Found>, Fault> {
     task.url = url.into();
     let url = task.check().map_err(|error| bad(error.to_string()))?;
     Ok(Some(Found { url, task }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_typed_link_becomes_the_task_that_it_describes() {
+        let link = Link::to("../p?q=1").priority(7).label("item").meta("sku", 3).header("X-Key", "k");
+        let link = link.method("post").body("a=1").force();
+        let base = Url::parse("http://shop.example/a/b").unwrap();
+        let task = found(&link.into(), &base).ok().flatten().unwrap().task;
+        assert_eq!(
+            String::from_utf8(task.to_json()).unwrap(),
+            r#"{"url":"http://shop.example/p?q=1","priority":7,"method":"POST","headers":{"X-Key":"k"},"body":"a=1","meta":{"sku":3},"label":"item","force":true}"#
+        );
+    }
 }

@@ -30,12 +30,12 @@ fn place(id: Fingerprint) -> usize {
 }
 
 impl Memory {
-    pub fn knows(&self, Sighting { run, epoch, depth }: Sighting, id: Fingerprint) -> bool {
+    pub(super) fn knows(&self, Sighting { run, epoch, depth }: Sighting, id: Fingerprint) -> bool {
         let entry = self.entries.get(place(id)).filter(|_| self.era == (run, epoch));
         entry.is_some_and(|(known, nearest)| *known == id.0 && *nearest <= depth)
     }
 
-    pub fn note(&mut self, sighting: Sighting, id: Fingerprint) {
+    pub(super) fn note(&mut self, sighting: Sighting, id: Fingerprint) {
         let era = (sighting.run, sighting.epoch);
         if self.era != era || self.entries.is_empty() {
             (self.era, self.entries) = (era, vec![([0; 16], 0); REMEMBERED]);

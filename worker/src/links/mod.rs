@@ -5,22 +5,21 @@ mod memory;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use leveret_common::broker::Publisher;
 use leveret_common::fingerprint::Fingerprint;
 use leveret_common::intake::{Intake, Offer};
 use leveret_common::store::{Known, LedgerKey, Store};
-use leveret_common::task::{Stamp, Task, Token, host_of};
-use leveret_common::{Error, Locked, Result};
+use leveret_common::task::{Stamp, Token, host_of};
+use leveret_common::{Crawl, Error, Locked, Result};
 use serde_json::value::RawValue;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
-use url::Url;
 
 use memory::{Memory, Sighting};
 
+use crate::found::Found;
 use crate::job::Job;
 use crate::options::{Order, WorkerOptions};
-use crate::page::Link;
-use crate::process::Worker;
 
 /// Each batch costs the broker a sync, so under load they keep this distance.
 const PACE: Duration = Duration::from_millis(15);
@@ -29,28 +28,9 @@ const BATCH: usize = 4000;
 /// Each link gets a copy of its page's `meta`, so no more than this is published at once.
 const BATCH_BYTES: usize = 4 * 1024 * 1024;
 
-/// A link from a rule, or a task from the user's parser.
-pub(crate) struct Found {
-    pub url: Url,
-    /// Its `url` may be empty, and is filled in if the link is new.
-    pub task: Task,
-}
-
-impl From<Link> for Found {
-    fn from(Link { url, priority, label }: Link) -> Self {
-        Self { url, task: Task { priority: (priority > 0).then_some(priority), label, ..Task::default() } }
-    }
-}
-
-impl Found {
-    pub fn priority(&self) -> Option<u8> {
-        self.task.priority
-    }
-
-    /// Whether the ledger must be asked about it.
-    fn may_be_new(&self, id: Fingerprint, sighting: Sighting, memory: &Memory) -> bool {
-        self.task.force || !memory.knows(sighting, id)
-    }
+/// Whether the ledger must be asked about a link.
+fn may_be_new(found: &Found, id: Fingerprint, sighting: Sighting, memory: &Memory) -> bool {
+    found.task.force || !memory.knows(sighting, id)
 }
 
 /// The page that links came from.
@@ -73,28 +53,32 @@ struct Request {
 pub(crate) struct Links {
     requests: mpsc::UnboundedSender<Request>,
     memory: Arc<Mutex<Memory>>,
+    ignored_params: Arc<[String]>,
+    has_max_depth: bool,
 }
 
 impl Links {
-    pub fn start(intake: Intake, store: Store, options: &WorkerOptions) -> Self {
+    pub(crate) fn start(crawl: &Crawl, publisher: Publisher, options: &WorkerOptions) -> Self {
+        let has_max_depth = options.page.max_depth.is_some();
+        let (intake, store) = (Intake::new(crawl, publisher, has_max_depth), crawl.store.clone());
         let (requests, inbox) = mpsc::unbounded_channel();
         let (memory, order, budget) = (Arc::<Mutex<Memory>>::default(), options.order, options.host_budget);
         tokio::spawn(Batcher { intake, store, order, budget, memory: memory.clone() }.run(inbox));
-        Self { requests, memory }
+        Self { requests, memory, ignored_params: crawl.ignored_params.clone(), has_max_depth }
     }
 
-    /// Ends when the broker has confirmed every new link. Returns the highest level among those.
-    pub async fn add(&self, worker: &Worker, job: &Job, found: Vec<Found>) -> Result<Option<u8>> {
+    /// Ends when the broker has confirmed every new link. Returns the highest level among those. `epoch` is the
+    /// ledger's, which changes when that forgets something.
+    pub(crate) async fn add(&self, job: &Job, found: Vec<Found>, epoch: u64) -> Result<Option<u8>> {
         if found.is_empty() {
             return Ok(None);
         }
         let (run, depth) = (job.stamp.run, job.stamp.depth.saturating_add(1));
-        let sighting =
-            Sighting { run, epoch: worker.epoch(), depth: worker.options.page.max_depth.map_or(0, |_| depth) };
-        let ids: Vec<_> = found.iter().map(|found| worker.crawl.fingerprint(&found.task, &found.url)).collect();
+        let sighting = Sighting { run, epoch, depth: if self.has_max_depth { depth } else { 0 } };
+        let ids: Vec<_> = found.iter().map(|found| found.task.fingerprint(&found.url, &self.ignored_params)).collect();
         let links: Vec<(Stamp, Found)> = {
             let memory = self.memory.locked();
-            let unsure = found.into_iter().zip(ids).filter(|(found, id)| found.may_be_new(*id, sighting, &memory));
+            let unsure = found.into_iter().zip(ids).filter(|(found, id)| may_be_new(found, *id, sighting, &memory));
             unsure.map(|(found, id)| (Stamp { depth, ..Stamp::new(id, run, Token::random()) }, found)).collect()
         };
         if links.is_empty() {
@@ -147,7 +131,7 @@ impl Batcher {
         for (page, Request { sighting, links: offered, .. }) in batch.iter_mut().enumerate() {
             // The batch before this one has brought in much of what these pages found.
             let memory = self.memory.locked();
-            let unsure = offered.drain(..).filter(|(stamp, found)| found.may_be_new(stamp.id, *sighting, &memory));
+            let unsure = offered.drain(..).filter(|(stamp, found)| may_be_new(found, stamp.id, *sighting, &memory));
             links.extend(unsure.map(|link| (page, link)));
         }
         let asked: Vec<_> = links.iter().map(|(page, (stamp, _))| (batch[*page].sighting, stamp.id)).collect();

@@ -7,6 +7,7 @@ use std::path::Path;
 
 use data_encoding::HEXLOWER;
 use leveret_common::net::Bucket;
+use leveret_common::record::StoredFile;
 use leveret_common::{Error, Result};
 use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
@@ -16,8 +17,7 @@ use url::Url;
 use super::folder::create_durably;
 use super::{Place, Stalls};
 use crate::fetch::{Response, Spool};
-use crate::page;
-use crate::process::Worker;
+use crate::{cpu, page};
 
 /// Files that are written at once. Each upload may hold 10 MiB.
 const AT_ONCE: usize = 8;
@@ -25,29 +25,23 @@ const AT_ONCE: usize = 8;
 pub(crate) struct Files {
     place: Place,
     stalls: Stalls,
-    turns: Semaphore,
-}
-
-pub(crate) struct StoredFile {
-    /// A path, or an `s3://` URL.
-    pub place: String,
-    pub sha256: String,
+    writers: Semaphore,
 }
 
 impl Files {
     pub(super) fn new(place: Place, stalls: Stalls) -> Self {
-        Self { place, stalls, turns: Semaphore::new(AT_ONCE) }
+        Self { place, stalls, writers: Semaphore::new(AT_ONCE) }
     }
 
     /// Ends when the file is safe. `None` for HTML, which stays in its record.
-    pub async fn store(&self, worker: &Worker, response: &Response, url: &Url) -> Result<Option<StoredFile>> {
+    pub(crate) async fn store(&self, response: &Response, url: &Url) -> Result<Option<StoredFile>> {
         let (body, content_type) = (&response.body, response.header("content-type"));
         if page::is_html(content_type, &body.start(1024).unwrap_or_default()) {
             return Ok(None);
         }
-        let _turn = self.turns.acquire().await;
+        let _writer = self.writers.acquire().await;
         let attempt = || async {
-            let sha256 = HEXLOWER.encode(&worker.aside(|| sha256(&[], body)).await?);
+            let sha256 = HEXLOWER.encode(&cpu::run(|| sha256(&[], body)).await?);
             let name = format!("{}/{sha256}{}", &sha256[..2], extension(content_type, url));
             let place = match &self.place {
                 Place::Folder(folder) => {

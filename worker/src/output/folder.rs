@@ -20,12 +20,12 @@ pub(super) struct Namer {
 }
 
 impl Namer {
-    pub fn new(extension: &str, compression: Compression) -> Self {
+    pub(super) fn new(extension: &str, compression: Compression) -> Self {
         let packed = ["", ".gz", ".zst"][compression as usize];
         Self { writer: unique_name(), extension: format!("{extension}{packed}"), count: 0 }
     }
 
-    pub fn next(&mut self) -> String {
+    pub(super) fn next(&mut self) -> String {
         self.count += 1;
         let now = Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Secs, true).replace(['-', ':'], "");
         format!("{now}-{}-{:05}.{}", self.writer, self.count, self.extension)
@@ -85,7 +85,7 @@ struct Current {
 }
 
 impl Folder {
-    pub fn new(
+    pub(super) fn new(
         path: PathBuf,
         extension: &str,
         compression: Compression,
@@ -97,12 +97,12 @@ impl Folder {
     }
 
     /// The bytes that are left until the next file.
-    pub fn room(&self) -> usize {
+    pub(super) fn room(&self) -> usize {
         let state = self.0.locked();
         (state.rotate_size - state.current.as_ref().map_or(0, |current| current.length)) as usize
     }
 
-    pub fn append(&self, values: Arc<[Bytes]>) -> impl Future<Output = Result<()>> + use<> {
+    pub(super) fn append(&self, values: Arc<[Bytes]>) -> impl Future<Output = Result<()>> + use<> {
         let state = self.0.clone();
         let appending = tokio::task::spawn_blocking(move || {
             let mut state = state.locked();

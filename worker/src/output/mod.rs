@@ -2,30 +2,28 @@
 
 mod files;
 mod folder;
+mod memory;
 mod shape;
 mod sink;
+mod stalls;
 mod warc;
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use leveret_common::broker::Publisher;
 use leveret_common::net::Bucket;
-use leveret_common::retry::{Outage, Patience, Service};
-use leveret_common::{Crawl, Error, Result};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use leveret_common::{Crawl, Result};
 
 use files::Files;
-pub(crate) use files::StoredFile;
 use folder::Folder;
+use memory::Memory;
 pub(crate) use shape::{Entry, Shape};
 use sink::{Sink, Writer};
+pub(crate) use stalls::Stalls;
+use warc::Archive;
 
-use crate::fetch::Response;
-use crate::job::Job;
-use crate::options::{Compression, WorkerOptions};
-use crate::process::Worker;
+use crate::options::WorkerOptions;
 
 /// A folder or a bucket.
 #[derive(Clone)]
@@ -68,7 +66,7 @@ pub(crate) struct Places {
 }
 
 impl Places {
-    pub fn check(options: &WorkerOptions) -> anyhow::Result<Self> {
+    pub(crate) fn check(options: &WorkerOptions) -> anyhow::Result<Self> {
         let records = match (options.output.as_str(), options.output.strip_prefix("redis:")) {
             ("-", _) => Records::Stdout,
             ("amqp", _) => Records::Amqp,
@@ -89,50 +87,16 @@ impl Places {
     }
 }
 
-/// Counts the writes that are failing. While there is one, the worker takes no tasks.
-#[derive(Clone, Default)]
-pub(crate) struct Stalls(watch::Sender<usize>);
-
-impl Stalls {
-    pub fn watch(&self) -> watch::Receiver<usize> {
-        self.0.subscribe()
-    }
-
-    /// Tries `write` until it works, or fails for good.
-    async fn insist<T, F: Future<Output = Result<T>>>(&self, mut write: impl FnMut() -> F) -> Result<T> {
-        let (mut outage, mut stalled) = (Outage::new(Service::Output, Patience::Forever), false);
-        let result = loop {
-            match write().await {
-                Err(error @ Error::Away(_)) => {
-                    if !std::mem::replace(&mut stalled, true) {
-                        self.0.send_modify(|stalls| *stalls += 1);
-                    }
-                    outage.wait(error).await?;
-                }
-                result => break result,
-            }
-        };
-        if stalled {
-            outage.end();
-            self.0.send_modify(|stalls| *stalls -= 1);
-        }
-        result
-    }
-}
-
 pub(crate) struct Outputs {
     pub shape: Shape,
     pub files: Option<Files>,
     pub stalls: Stalls,
+    pub memory: Memory,
     records: Writer,
-    warc: Option<Writer>,
-    /// In KiB.
-    memory: Arc<Semaphore>,
-    budget: u32,
 }
 
 impl Outputs {
-    pub async fn start(places: Places, options: &WorkerOptions, crawl: &Crawl) -> Result<Self> {
+    pub(crate) async fn start(places: Places, options: &WorkerOptions, crawl: &Crawl) -> Result<Self> {
         let (stalls, spare) = (Stalls::default(), options.prefetch().saturating_sub(options.concurrency).into());
         let (shape, sink) = match places.records {
             Records::Place(Place::Folder(path)) => {
@@ -146,44 +110,22 @@ impl Outputs {
                 (Shape::Messages, Sink::Amqp(Publisher::start(&crawl.broker)))
             }
         };
-        let warc = options.warc.clone().map(|path| {
-            let folder = Folder::new(path, "warc.gz", Compression::None, options.rotate_size, Some(warc::opening));
-            Writer::start(Sink::Folder(folder), stalls.clone(), 0)
-        });
-        let budget = (options.memory_budget / 1024).clamp(1, u64::from(u32::MAX >> 3)) as u32;
         Ok(Self {
             records: Writer::start(sink, stalls.clone(), spare),
             files: places.files.map(|place| Files::new(place, stalls.clone())),
-            memory: Arc::new(Semaphore::new(budget as usize)),
+            memory: Memory::new(options.memory_budget),
             shape,
             stalls,
-            warc,
-            budget,
         })
     }
 
-    /// Waits until the memory budget has room to read a body of `size`. One that needs more than all of it runs alone.
-    pub async fn room(&self, size: u64, is_parsed: bool) -> Option<OwnedSemaphorePermit> {
-        // The bytes, their text, the record and its batch; and a tree takes several times its markup.
-        let need = size / 1024 * if is_parsed { 10 } else { 4 };
-        self.memory.clone().acquire_many_owned(need.min(self.budget.into()) as u32).await.ok()
+    /// The hook that writes `--warc`, if that is set.
+    pub(crate) fn archive(&self, options: &WorkerOptions, user_agent: String) -> Option<Archive> {
+        let (stalls, memory) = (self.stalls.clone(), self.memory.clone());
+        Some(Archive::start(options.warc.clone()?, options.rotate_size, stalls, memory, user_agent))
     }
 
-    pub async fn write(&self, entry: Entry) -> Result<()> {
+    pub(crate) async fn write(&self, entry: Entry) -> Result<()> {
         self.records.write(entry).await
-    }
-
-    /// Adds the exchange to the WARC, if there is one. The response is still as it was sent.
-    pub async fn archive(&self, worker: &Worker, job: &Job, response: &Response) -> Result<()> {
-        let Some(writer) = self.warc.as_ref().filter(|_| job.target.url.has_host()) else { return Ok(()) };
-        Box::pin(async {
-            let room = self.room(response.body.len(), false).await;
-            let build = || async {
-                let built = worker.aside(|| warc::exchange(job, response, &worker.reader.user_agent)).await;
-                built.map_err(|error| Error::Away(format!("cannot read a body back for the WARC: {error}")))
-            };
-            writer.write(Entry::from(self.stalls.insist(build).await?).holding(room)).await
-        })
-        .await
     }
 }

@@ -24,7 +24,7 @@ pub(crate) struct Entry {
 }
 
 impl Shape {
-    pub fn entry(self, record: &Record) -> Entry {
+    pub(crate) fn entry(self, record: &Record) -> Entry {
         let values = match self {
             Self::Items if record.itemized => record.items.iter().map(|item| json(item, 0)).collect(),
             Self::Items if record.outcome != Outcome::Fetched => Vec::new(),
@@ -38,7 +38,7 @@ impl Shape {
         Entry { values, room: None }
     }
 
-    pub fn check(self, entry: &Entry) -> Result<(), Failure> {
+    pub(crate) fn check(self, entry: &Entry) -> Result<(), Failure> {
         if self == Self::Messages && entry.size() > LARGEST_MESSAGE {
             let detail = "the record has more than the 16 MiB that a message may; use --files, or --save less";
             return Err(Failure::new(Reason::TooLarge, detail));
@@ -59,7 +59,7 @@ impl Entry {
     }
 
     /// Keeps as much of `room` as the entry and its copy in a batch take, and gives back the rest.
-    pub fn holding(mut self, mut room: Option<OwnedSemaphorePermit>) -> Self {
+    pub(crate) fn holding(mut self, mut room: Option<OwnedSemaphorePermit>) -> Self {
         self.room = room.as_mut().and_then(|room| room.split(self.size() / 512)).or(room);
         self
     }

@@ -39,7 +39,7 @@ pub(super) struct Writer(mpsc::UnboundedSender<Pending>);
 
 impl Writer {
     /// `spare` tasks can wait for a write without holding up any request.
-    pub fn start(mut sink: Sink, stalls: Stalls, spare: usize) -> Self {
+    pub(super) fn start(mut sink: Sink, stalls: Stalls, spare: usize) -> Self {
         let (sender, mut inbox) = mpsc::unbounded_channel::<Pending>();
         tokio::spawn(async move {
             while let Some(first) = inbox.recv().await {
@@ -65,7 +65,7 @@ impl Writer {
         Self(sender)
     }
 
-    pub async fn write(&self, entry: Entry) -> Result<()> {
+    pub(super) async fn write(&self, entry: Entry) -> Result<()> {
         if entry.values.is_empty() {
             return Ok(());
         }
@@ -76,7 +76,7 @@ impl Writer {
 }
 
 impl Sink {
-    pub fn bucket(bucket: Bucket, options: &WorkerOptions) -> Self {
+    pub(super) fn bucket(bucket: Bucket, options: &WorkerOptions) -> Self {
         // Once half of the worker's deliveries wait here, lingering would only starve it.
         let enough = usize::from(options.prefetch() / 2).min(usize::from(options.concurrency).pow(2));
         let namer = Namer::new("jsonl", options.compress);

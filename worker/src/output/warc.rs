@@ -1,27 +1,66 @@
 //! WARC 1.1 records, each its own gzip member.
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 
 use chrono::{SecondsFormat, Utc};
 use data_encoding::BASE32;
 use flate2::write::GzEncoder;
+use futures_util::future::BoxFuture;
+use leveret_common::{Error, Result};
 use reqwest::StatusCode;
 use url::Position;
 
 use super::files::sha256;
-use crate::fetch::{Response, Spool};
-use crate::job::Job;
+use super::folder::Folder;
+use super::memory::Memory;
+use super::sink::{Sink, Writer};
+use super::{Entry, Stalls};
+use crate::cpu;
+use crate::fetch::{Hook, Purpose, Request, Response, Spool};
+use crate::options::Compression;
+
+/// Adds each exchange for a page to the WARC.
+pub(crate) struct Archive {
+    writer: Writer,
+    stalls: Stalls,
+    memory: Memory,
+    user_agent: String,
+}
+
+impl Archive {
+    pub(super) fn start(path: PathBuf, rotate_size: u64, stalls: Stalls, memory: Memory, user_agent: String) -> Self {
+        let folder = Folder::new(path, "warc.gz", Compression::None, rotate_size, Some(opening));
+        Self { writer: Writer::start(Sink::Folder(folder), stalls.clone(), 0), stalls, memory, user_agent }
+    }
+
+    async fn write(&self, request: &Request<'_>, response: &Response) -> Result<()> {
+        let room = self.memory.reserve(response.body.len() * 4).await;
+        let build = || async {
+            let built = cpu::run(|| exchange(request, response, &self.user_agent)).await;
+            built.map_err(|error| Error::Away(format!("cannot read a body back for the WARC: {error}")))
+        };
+        self.writer.write(Entry::from(self.stalls.insist(build).await?).holding(room)).await
+    }
+}
+
+impl Hook for Archive {
+    fn after<'a>(&'a self, request: &'a Request, response: &'a Response) -> Option<BoxFuture<'a, Result<()>>> {
+        let is_page = request.purpose == Purpose::Page && request.target.url.has_host();
+        is_page.then(|| Box::pin(self.write(request, response)) as _)
+    }
+}
 
 /// The `warcinfo` record that starts a file.
-pub(super) fn opening(name: &str) -> io::Result<Vec<u8>> {
+fn opening(name: &str) -> io::Result<Vec<u8>> {
     let info = format!("software: leveret/{}\r\nformat: WARC File Format 1.1\r\n", env!("CARGO_PKG_VERSION"));
     let fields = format!("WARC-Filename: {name}\r\nContent-Type: application/warc-fields\r\n");
     record(Vec::new(), "warcinfo", &record_id(), &fields, info.as_bytes(), None)
 }
 
 /// A `response` record and its `request`. The request has none of the user's headers, since archives get shared.
-pub(super) fn exchange(job: &Job, response: &Response, user_agent: &str) -> io::Result<Vec<u8>> {
-    let (url, id) = (&job.target.url, record_id());
+fn exchange(request: &Request, response: &Response, user_agent: &str) -> io::Result<Vec<u8>> {
+    let (url, id) = (&request.target.url, record_id());
     let (host, path) =
         (&url[Position::BeforeHost..Position::BeforePath], &url[Position::BeforePath..Position::AfterQuery]);
     let target = format!("WARC-Target-URI: {}://{host}{path}\r\n", url.scheme());
@@ -37,10 +76,12 @@ pub(super) fn exchange(job: &Job, response: &Response, user_agent: &str) -> io::
     let fields = format!("{target}{cut}Content-Type: application/http;msgtype=response\r\n");
     let records = record(Vec::new(), "response", &id, &fields, &head, Some(&response.body))?;
 
-    let head =
-        format!("{} {path} HTTP/1.1\r\nhost: {host}\r\nuser-agent: {user_agent}\r\n\r\n", job.target.method(&job.task));
+    let head = format!(
+        "{} {path} HTTP/1.1\r\nhost: {host}\r\nuser-agent: {user_agent}\r\n\r\n",
+        request.target.method(request.task)
+    );
     let fields = format!("{target}WARC-Concurrent-To: {id}\r\nContent-Type: application/http;msgtype=request\r\n");
-    let body = job.target.body(&job.task).as_bytes().to_vec().into();
+    let body = request.target.body(request.task).as_bytes().to_vec().into();
     record(records, "request", &record_id(), &fields, head.as_bytes(), Some(&body))
 }
 

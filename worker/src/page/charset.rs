@@ -90,8 +90,9 @@ mod tests {
     use crate::shared_data;
 
     #[test]
+    #[ignore = "needs ../shared/data"]
     fn the_html5lib_cases_pass() {
-        let Some(file) = shared_data::read("encoding/tests1.dat") else { return };
+        let file = shared_data::read("encoding/tests1.dat");
         let cases = memmem::find_iter(&file, b"#data\n").zip(memmem::find_iter(&file, b"\n#encoding\n"));
         let mut count = 0;
         for (start, end) in cases {
@@ -102,6 +103,20 @@ mod tests {
             count += 1;
         }
         assert_eq!(count, 59);
+    }
+
+    #[test]
+    fn html_declares_its_encoding_in_several_ways() {
+        for (content_type, body, name) in [
+            (None, &b"<META CharSet='KOI8-R'>"[..], "KOI8-R"),
+            (None, b"<meta http-equiv=content-type content='text/html; charset=gbk'>", "GBK"),
+            (None, b"<!-- <meta charset=gbk> --><meta charset=latin2>", "ISO-8859-2"),
+            (Some("text/html; charset=\"shift_jis\""), b"<meta charset=gbk>", "Shift_JIS"),
+            (Some("text/html; charset=gbk"), b"\xef\xbb\xbf<p>", "UTF-8"),
+        ] {
+            let picked = announced(Media::Html, content_type, body).unwrap_or_else(|| found(Media::Html, body, ""));
+            assert_eq!(picked.name(), name);
+        }
     }
 
     #[test]

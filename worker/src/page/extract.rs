@@ -7,27 +7,13 @@ use leveret_common::record::{Failure, Item, Reason};
 use leveret_common::text::excerpt;
 use serde_json::Value;
 
+use super::budget::{Budget, MAX_EXTRACTED_MIB};
 use super::media::Media;
 use super::number::{self, NumberError};
 use super::select::{Hit, select};
 use super::source::Source;
 use super::{Parsed, json_ld, table, text};
 use crate::rules::{ExtractRule, Field, Kind, Query, Rules};
-
-/// Nested matches and spanning cells repeat text, so a small page could otherwise fill the memory.
-const MAX_EXTRACTED_MIB: usize = 128;
-/// About what a value costs beyond its text.
-const VALUE_BYTES: usize = 96;
-
-/// The bytes that the rules may still take from this page.
-pub(super) struct Budget(Option<usize>);
-
-impl Budget {
-    pub fn spend(&mut self, bytes: usize) -> Option<()> {
-        self.0 = self.0?.checked_sub(bytes + VALUE_BYTES);
-        self.0.map(drop)
-    }
-}
 
 /// What the fields of one item are looked up in.
 #[derive(Clone, Copy)]
@@ -42,12 +28,12 @@ pub(super) fn run(source: &Source, rules: &Rules, parsed: &mut Parsed) -> Option
     let page = source.page;
     // A rule for every page is not meant for the images and PDFs that a crawl also meets.
     let is_meant = |rule: &ExtractRule| source.media != Media::Binary || rule.on.is_some() || !rule.matches.is_empty();
-    let budget = Budget(Some(MAX_EXTRACTED_MIB << 20));
+    let budget = Budget::new();
     let mut extractor = Extractor { source, parsed, budget, warned: Vec::new(), failure: None };
     for rule in rules.extract.iter().filter(|rule| rule.applies(page.url, page.label) && is_meant(rule)) {
         extractor.apply(rule);
     }
-    if extractor.budget.0.is_none() {
+    if extractor.budget.is_spent() {
         let detail = format!("the rules take over {MAX_EXTRACTED_MIB} MiB from this page; narrow their selectors");
         return Some(Failure::new(Reason::TooLarge, detail));
     }
@@ -118,7 +104,7 @@ impl<'s> Extractor<'s, '_, '_> {
 
     fn value(&mut self, field: &'s Field, scope: Scope<'s>) -> Value {
         let mut values = Vec::new();
-        let is_done = |values: &[Value], budget: &Budget| budget.0.is_none() || !field.all && !values.is_empty();
+        let is_done = |values: &[Value], budget: &Budget| budget.is_spent() || !field.all && !values.is_empty();
         match &field.query {
             Query::Css(css) => {
                 let root = if let Scope::Element(element) = scope { Some(element) } else { self.source.dom() };

@@ -19,7 +19,7 @@ pub(super) struct Anchors {
 }
 
 impl Anchors {
-    pub fn scan(html: &str) -> Self {
+    pub(super) fn scan(html: &str) -> Self {
         let mut anchors = Self::default();
         Tags::new(html.as_bytes()).filter(|tag| !tag.closing).for_each(|tag| anchors.note(tag));
         anchors
@@ -87,13 +87,20 @@ mod tests {
     fn the_scan_finds_the_links_that_a_standard_tokenizer_does() {
         let awkward = "<A HREF=one title='>'><!-- <a href=no> --><script>'<a href=no>'</script><a\nhref = \"t&amp;o\" href=no/>\
                        <textarea><a href=no></textarea><area/href=é><a href></a href=no><!--><a href=after>< a href=no><a href='cut";
-        let mut pages = vec![awkward.to_owned()];
-        let real = ["pages/wikipedia.html", "pages/wikipedia-4.html"].into_iter().filter_map(crate::shared_data::read);
-        pages.extend(real.map(|page| String::from_utf8(page).unwrap()));
-        for page in pages {
-            let found: Vec<String> = Anchors::scan(&page).list.into_iter().map(|anchor| anchor.href).collect();
-            assert!(found.len() >= 5);
-            assert_eq!(found, by_the_standard(&page));
+        check(awkward);
+    }
+
+    #[test]
+    #[ignore = "needs ../shared/data"]
+    fn it_does_so_on_real_pages() {
+        for name in ["pages/wikipedia.html", "pages/wikipedia-4.html"] {
+            check(str::from_utf8(&crate::shared_data::read(name)).unwrap());
         }
+    }
+
+    fn check(page: &str) {
+        let found: Vec<String> = Anchors::scan(page).list.into_iter().map(|anchor| anchor.href).collect();
+        assert!(found.len() >= 5);
+        assert_eq!(found, by_the_standard(page));
     }
 }

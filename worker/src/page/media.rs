@@ -33,7 +33,7 @@ pub(super) enum Media {
 }
 
 impl Media {
-    pub fn of(content_type: Option<&str>, body: &[u8]) -> Self {
+    pub(super) fn of(content_type: Option<&str>, body: &[u8]) -> Self {
         let content_type = content_type.unwrap_or_default();
         let essence = content_type.split([';', ',']).next().unwrap_or_default().trim().to_ascii_lowercase();
         let start = &body[..body.len().min(SNIFFED_BYTES)];

@@ -3,6 +3,7 @@
 //! `source` decodes and parses on demand, so a page costs only what the options and the rules ask of it.
 //! `follow` and `extract` apply the rules.
 
+mod budget;
 mod charset;
 mod dom;
 mod extract;
@@ -20,6 +21,7 @@ mod tests;
 mod text;
 
 use std::borrow::Cow;
+use std::mem::take;
 use std::sync::Arc;
 
 use leveret_common::record::{Failure, Item};
@@ -79,6 +81,20 @@ pub(crate) struct Parsed<'a> {
     /// For each field of each rule that applied: its name, how often it was tried, and how often it was empty.
     pub fields: Vec<(Arc<str>, u64, u64)>,
     pub warnings: Vec<String>,
+}
+
+/// What there is to say about a page, besides its data. The fields are those of [`Parsed`].
+#[derive(Default)]
+pub(crate) struct Notes {
+    pub trapped: usize,
+    pub fields: Vec<(Arc<str>, u64, u64)>,
+    pub warnings: Vec<String>,
+}
+
+impl Parsed<'_> {
+    pub(crate) fn take_notes(&mut self) -> Notes {
+        Notes { trapped: self.trapped, fields: take(&mut self.fields), warnings: take(&mut self.warnings) }
+    }
 }
 
 /// A page that fails, as `missing_field` or `too_large`, has no items and no links to follow.

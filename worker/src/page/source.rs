@@ -30,7 +30,7 @@ pub(super) struct Source<'a> {
 }
 
 impl<'a> Source<'a> {
-    pub fn new(page: Page<'a>) -> Self {
+    pub(super) fn new(page: Page<'a>) -> Self {
         let media = Media::of(page.content_type, page.body);
         Self {
             page,
@@ -55,15 +55,15 @@ impl<'a> Source<'a> {
         self.encoding().decode_with_bom_removal(self.page.body).0
     }
 
-    pub fn text(&self) -> &str {
+    pub(super) fn text(&self) -> &str {
         self.text.get_or_init(|| self.decode())
     }
 
-    pub fn into_text(mut self) -> Option<Cow<'a, str>> {
+    pub(super) fn into_text(mut self) -> Option<Cow<'a, str>> {
         (self.media != Media::Binary).then(|| self.text.take().unwrap_or_else(|| self.decode()))
     }
 
-    pub fn title(&self) -> Option<String> {
+    pub(super) fn title(&self) -> Option<String> {
         if self.media != Media::Html {
             return None;
         }
@@ -79,7 +79,7 @@ impl<'a> Source<'a> {
         Some(text::collapse(&htmlize::unescape(title))).filter(|title| !title.is_empty())
     }
 
-    pub fn anchors(&self) -> &Anchors {
+    pub(super) fn anchors(&self) -> &Anchors {
         self.anchors.get_or_init(|| match self.media {
             Media::Html => Anchors::scan(self.text()),
             _ => Anchors::default(),
@@ -87,7 +87,7 @@ impl<'a> Source<'a> {
     }
 
     /// Resolves a reference as a browser does: against `<base>`, with the query in the page's encoding.
-    pub fn resolve(&self, reference: &str) -> Option<Url> {
+    pub(super) fn resolve(&self, reference: &str) -> Option<Url> {
         let base = self.base.get_or_init(|| {
             let href = self.anchors().base.as_ref().filter(|href| href.len() <= MAX_BASE_BYTES)?;
             self.page.url.join(href).ok().filter(|base| !base.cannot_be_a_base())
@@ -100,23 +100,23 @@ impl<'a> Source<'a> {
         options.encoding_override(Some(&|query| encode_query(encoding, query))).parse(reference).ok()
     }
 
-    pub fn dom(&self) -> Option<NodeRef<'_>> {
+    pub(super) fn dom(&self) -> Option<NodeRef<'_>> {
         matches!(self.media, Media::Html | Media::Xml)
             .then(|| self.dom.get_or_init(|| dom::build(self.text())).0.root())
     }
 
     /// How many bytes the DOM holds, if that is not the whole page.
-    pub fn dom_cut_at(&self) -> Option<usize> {
+    pub(super) fn dom_cut_at(&self) -> Option<usize> {
         self.dom.get().map(|(_, length)| *length).filter(|length| *length < self.text().len())
     }
 
     /// Any text is tried, since many APIs call their JSON `text/html`.
-    pub fn json(&self) -> Option<&Value> {
+    pub(super) fn json(&self) -> Option<&Value> {
         let parse = || (self.media != Media::Binary).then(|| serde_json::from_str(self.text()).ok()).flatten();
         self.json.get_or_init(parse).as_ref()
     }
 
-    pub fn json_ld(&self) -> &[Value] {
+    pub(super) fn json_ld(&self) -> &[Value] {
         self.json_ld.get_or_init(|| match self.media {
             Media::Html => json_ld::blocks(self.text()),
             _ => self.json().into_iter().cloned().collect(),

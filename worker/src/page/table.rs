@@ -7,7 +7,7 @@ use dom_query::NodeRef;
 use leveret_common::record::Item;
 use serde_json::Value;
 
-use super::extract::Budget;
+use super::budget::Budget;
 use super::text;
 
 /// The widest `colspan` that HTML allows.

@@ -20,20 +20,20 @@ pub(super) struct Tag<'a> {
 }
 
 impl<'a> Tag<'a> {
-    pub fn is(&self, name: &str) -> bool {
+    pub(super) fn is(&self, name: &str) -> bool {
         self.name.eq_ignore_ascii_case(name.as_bytes())
     }
 
-    pub fn is_any(&self, names: &[&str]) -> bool {
+    pub(super) fn is_any(&self, names: &[&str]) -> bool {
         names.iter().any(|name| self.is(name))
     }
 
-    pub fn pairs(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
+    pub(super) fn pairs(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
         let mut rest = self.attributes;
         std::iter::from_fn(move || next_attribute(&mut rest))
     }
 
-    pub fn attribute(&self, name: &str) -> Option<&'a [u8]> {
+    pub(super) fn attribute(&self, name: &str) -> Option<&'a [u8]> {
         self.pairs().find(|(key, _)| key.eq_ignore_ascii_case(name.as_bytes())).map(|(_, value)| value)
     }
 }
@@ -45,12 +45,12 @@ pub(super) struct Tags<'a> {
 }
 
 impl<'a> Tags<'a> {
-    pub fn new(html: &'a [u8]) -> Self {
+    pub(super) fn new(html: &'a [u8]) -> Self {
         Self { html, at: 0, skips_raw_text: true }
     }
 
     /// Sees tags inside scripts too, as a browser's search for the charset does.
-    pub fn prescan(html: &'a [u8]) -> Self {
+    pub(super) fn prescan(html: &'a [u8]) -> Self {
         Self { html, at: 0, skips_raw_text: false }
     }
 

@@ -6,18 +6,22 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
 
-use chrono::Utc;
 use leveret_common::Result;
 use leveret_common::settings::SettingsFile;
-use leveret_common::store::{Beat, Limits, Orders, Report};
+use leveret_common::store::{Beat, Limits, Orders, Report, Store};
 use leveret_common::text::{rough_time, thousands};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
 use super::join::Member;
-use super::{ExitReason, Worker, recall, spawn};
+use super::recall::Recaller;
+use super::spawn;
+use crate::control::{Control, ExitReason};
 use crate::fetch::HostTables;
+use crate::gate::Gate;
+use crate::output::Stalls;
 use crate::plan::OwnLimits;
+use crate::stats::Stats;
 
 const BEAT: Duration = Duration::from_millis(500);
 /// Just after the last task, the fleet is waiting to hear from each worker that it holds nothing.
@@ -26,8 +30,18 @@ const QUICK_FOR: Duration = Duration::from_secs(1);
 const RATE_WINDOW: Duration = Duration::from_secs(10);
 const PROGRESS_EVERY: Duration = Duration::from_secs(10);
 
+/// The parts of the worker that its report is about.
+pub(super) struct Vitals {
+    pub control: Arc<Control>,
+    pub stats: Arc<Stats>,
+    pub gate: Gate,
+    pub stalls: Stalls,
+}
+
 pub(super) struct Heartbeat {
-    worker: Arc<Worker>,
+    store: Store,
+    vitals: Vitals,
+    recaller: Recaller,
     member: Member,
     own_limits: OwnLimits,
     file_changed: Option<SystemTime>,
@@ -44,7 +58,7 @@ pub(super) struct Heartbeat {
 }
 
 impl Heartbeat {
-    pub fn new(worker: Arc<Worker>, member: Member, own_limits: OwnLimits) -> Self {
+    pub(super) fn new(store: Store, vitals: Vitals, recaller: Recaller, member: Member, own_limits: OwnLimits) -> Self {
         let now = Instant::now();
         Self {
             report: Report { id: member.id.clone(), ..Report::default() },
@@ -56,86 +70,88 @@ impl Heartbeat {
             hosts_taken: now,
             logged: now,
             recalling: None,
-            worker,
+            store,
+            vitals,
+            recaller,
             member,
             own_limits,
         }
     }
 
-    pub async fn run(&mut self) -> Infallible {
+    pub(super) async fn run(&mut self) -> Infallible {
         loop {
-            let is_ending = self.worked.elapsed() < QUICK_FOR && self.worker.orders.borrow().open == 0;
+            let is_ending = self.worked.elapsed() < QUICK_FOR && self.vitals.control.orders.borrow().open == 0;
             let least = if self.report.held > 0 || is_ending { QUICK_BEAT } else { BEAT };
             tokio::time::sleep(least).await;
-            let _ = tokio::time::timeout(BEAT - least, self.worker.holds_nothing()).await;
+            let _ = tokio::time::timeout(BEAT - least, self.vitals.stats.holds_nothing()).await;
             if let Err(error) = self.beat().await {
-                self.worker.stop(Err(error));
+                self.vitals.control.stop(Err(error));
             }
         }
     }
 
-    pub async fn beat(&mut self) -> Result<()> {
+    pub(super) async fn beat(&mut self) -> Result<()> {
         self.reload_limits().await?;
         self.update_report();
-        let worker = self.worker.clone();
-        let ((totals, fields), limits) = (worker.stats.take_changes(), worker.limits.borrow().to_json());
-        let Orders { run, paused, .. } = *worker.orders.borrow();
+        let (control, stats) = (self.vitals.control.clone(), &self.vitals.stats);
+        let ((totals, fields), limits) = (stats.take_changes(), control.limits.borrow().to_json());
+        let Orders { run, paused, .. } = *control.orders.borrow();
         let recalled = self.recalling.take_if(|(_, task)| task.is_finished()).map_or(0, |(recall, _)| recall);
         let beat = Beat {
             report: &self.report,
-            lease_time: worker.options.lease_time.as_millis() as u64,
+            lease_time: self.member.lease_time,
             rules: &self.member.rules,
             limits: &limits,
             totals: &totals,
             fields: &fields,
-            recalling: self.recalling.is_some() || worker.stopping.is_cancelled(),
+            recalling: self.recalling.is_some() || control.stopping.is_cancelled(),
             recalled,
             run,
             paused,
         };
-        let orders = worker.crawl.store.beat(&beat).await?;
-        worker.clock_offset.store(orders.now as i64 - Utc::now().timestamp_millis(), Relaxed);
-        worker.gate.note_fleet_size(orders.workers);
+        let orders = self.store.beat(&beat).await?;
+        control.set_clock(orders.now);
+        self.vitals.gate.note_fleet_size(orders.workers);
         if orders.stop > self.member.stop {
-            worker.stop(Ok(ExitReason::Stopped));
+            control.stop(Ok(ExitReason::Stopped));
         }
         if orders.paused != paused {
             info!("{}", if orders.paused { "paused; `leveret resume` goes on" } else { "resumed" });
         }
         if orders.limits != limits {
             info!("the fleet's host limits have changed");
-            worker.limits.send_replace(Limits::from_json(Some(&orders.limits)));
+            control.limits.send_replace(Limits::from_json(Some(&orders.limits)));
         }
         if let Some(number) = orders.recall {
-            self.recalling = Some((number, spawn(&worker, recall::recall(worker.clone()))));
+            self.recalling = Some((number, spawn(&control, self.recaller.clone().run())));
         }
         self.log(&orders);
-        worker.orders.send_replace(orders);
+        control.orders.send_replace(orders);
         Ok(())
     }
 
     /// Sends the last counts, and takes the worker off the list.
-    pub async fn leave(mut self) -> Result<()> {
+    pub(super) async fn leave(mut self) -> Result<()> {
         self.recalling = None;
         self.beat().await?;
-        self.worker.crawl.store.leave(&self.member.id).await
+        self.store.leave(&self.member.id).await
     }
 
     fn update_report(&mut self) {
-        let (worker, report, now) = (&self.worker, &mut self.report, Instant::now());
+        let (Vitals { control, stats, gate, stalls }, report, now) = (&self.vitals, &mut self.report, Instant::now());
         // In this order, a delivery that slips between the two reads shows in the count that is compared.
-        let (held, received) = (worker.stats.held.load(Relaxed), worker.stats.received.load(Relaxed));
+        let (held, received) = (stats.held.load(Relaxed), stats.received.load(Relaxed));
         if held > 0 || received != report.received || report.held > 0 {
             self.worked = now;
         }
         (report.beat, report.held, report.received) = (report.beat + 1, held, received);
-        (report.in_flight, report.consuming) = (worker.gate.leases(), worker.consuming.load(Relaxed));
-        [report.fetched, report.skipped, report.failed] = worker.stats.outcomes();
+        (report.in_flight, report.consuming) = (gate.leases(), stats.consuming.load(Relaxed));
+        [report.fetched, report.skipped, report.failed] = stats.outcomes();
         report.uptime_s = self.started.elapsed().as_secs();
         let states = [
-            (worker.stopping.is_cancelled(), "stopping"),
-            (*worker.outputs.stalls.watch().borrow() > 0, "output_stalled"),
-            (worker.orders.borrow().paused, "paused"),
+            (control.stopping.is_cancelled(), "stopping"),
+            (*stalls.watch().borrow() > 0, "output_stalled"),
+            (control.orders.borrow().paused, "paused"),
             (!report.consuming, "connecting"),
             (held > 0, "working"),
         ];
@@ -148,7 +164,7 @@ impl Heartbeat {
             self.ended.front().map_or(0.0, |(at, then)| (ended - then) as f64 / (now - *at).as_secs_f64().max(0.5));
         if now - self.hosts_taken >= RATE_WINDOW / 2 {
             let seconds = (now - std::mem::replace(&mut self.hosts_taken, now)).as_secs_f64();
-            let mut hosts: Vec<_> = worker.stats.take_hosts().into_iter().collect();
+            let mut hosts: Vec<_> = stats.take_hosts().into_iter().collect();
             hosts.sort_unstable_by_key(|(_, requests)| std::cmp::Reverse(*requests));
             report.busiest =
                 hosts.iter().take(10).map(|(host, requests)| (host.to_string(), *requests as f64 / seconds)).collect();
@@ -157,7 +173,7 @@ impl Heartbeat {
 
     fn log(&mut self, orders: &Orders) {
         let Report { fetched, skipped, failed, rate, held, .. } = self.report;
-        let is_idle = held == 0 && orders.open == 0 && orders.activity == self.worker.orders.borrow().activity;
+        let is_idle = held == 0 && orders.open == 0 && orders.activity == self.vitals.control.orders.borrow().activity;
         if !is_idle {
             self.crawl_worked = Instant::now();
         }
@@ -184,11 +200,11 @@ impl Heartbeat {
         }
         match SettingsFile::load(file).and_then(|file| HostTables::load(&file)) {
             Ok(tables) if tables.limits != own.hosts => {
-                let mut limits = self.worker.limits.borrow().clone();
+                let mut limits = self.vitals.control.limits.borrow().clone();
                 limits.hosts.retain(|host, _| !own.hosts.contains_key(host));
                 limits.hosts.extend(tables.limits.clone());
                 own.hosts = tables.limits;
-                self.worker.crawl.store.set_limits(&limits).await?;
+                self.store.set_limits(&limits).await?;
             }
             Ok(_) => {
                 info!("{} has changed; only the limits in its host tables apply without a restart", file.display())

@@ -14,6 +14,8 @@ use crate::plan::Plan;
 
 pub(super) struct Member {
     pub id: String,
+    /// In milliseconds.
+    pub lease_time: u64,
     /// This worker's rules, as Redis keeps them.
     pub rules: String,
     pub limits: Limits,
@@ -56,7 +58,7 @@ pub(super) async fn join(plan: &Plan, crawl: &Crawl) -> Result<Member> {
     if differs {
         crawl.store.set_limits(&limits).await?;
     }
-    Ok(Member { id: report.id, rules, limits, stop: joined.stop })
+    Ok(Member { id: report.id, lease_time, rules, limits, stop: joined.stop })
 }
 
 /// The fleet's limits, if another worker reports while this one waits. One that was just killed is still listed.

@@ -5,43 +5,38 @@ mod heartbeat;
 mod join;
 mod recall;
 mod watch;
-mod worker;
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use leveret_common::Crawl;
+use futures_util::FutureExt;
+use leveret_common::broker::Publisher;
+use leveret_common::{Crawl, Error};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
-use heartbeat::Heartbeat;
-pub(crate) use worker::Worker;
+use consume::Consumer;
+use heartbeat::{Heartbeat, Vitals};
+use recall::Recaller;
 
+use crate::control::{Control, ExitReason};
 use crate::gate::Rounds;
+use crate::links::Links;
+use crate::output::Outputs;
 use crate::plan::Plan;
+use crate::robots::Robots;
+use crate::stats::Stats;
+use crate::task::Pipeline;
+use crate::visit::Visitor;
 
 /// How long the goodbyes to Redis may take. What they would say, it finds out by itself a little later.
 const GOODBYE_TIME: Duration = Duration::from_secs(3);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ExitReason {
-    Finished,
-    IdleTimeout,
-    MaxRequests,
-    Signal,
-    Stopped,
-}
-
-impl ExitReason {
-    pub fn name(self) -> &'static str {
-        ["finished", "idle_timeout", "max_requests", "signal", "stopped"][self as usize]
-    }
-}
 
 /// Why a worker ended, and its own totals.
 #[derive(Clone, Copy, Debug)]
@@ -74,18 +69,19 @@ pub async fn run(
     let Some(started) = signal.run_until_cancelled(start(plan, crawl.patient())).await else {
         return Ok(Exit { reason: ExitReason::Signal, fetched: 0, skipped: 0, failed: 0, requests: 0, items: 0 });
     };
-    let (worker, rounds, mut heartbeat) = started?;
-    let _rounds = spawn(&worker, rounds.run());
-    let _watch = spawn(&worker, watch::watch(worker.clone(), seeded));
-    let mut consuming = spawn(&worker, consume::consume(worker.clone()));
+    let (pipeline, rounds, mut heartbeat) = started?;
+    let Pipeline { visitor, scraper, crawl, options, control, stats, .. } = &*pipeline;
+    let _rounds = spawn(control, rounds.run());
+    let _watch = spawn(control, watch::watch(crawl.clone(), options.clone(), control.clone(), stats.clone(), seeded));
+    let mut consuming = spawn(control, Consumer::new(pipeline.clone()).run());
 
     let working = async {
         tokio::select! {
-            () = signal.cancelled() => worker.stop(Ok(ExitReason::Signal)),
-            () = worker.stopping.cancelled() => {}
+            () = signal.cancelled() => control.stop(Ok(ExitReason::Signal)),
+            () = control.stopping.cancelled() => {}
         }
         // Anything that takes longer than a request and its parser is waiting for a service that is away.
-        let patience = worker.reader.fetcher.timeout() + worker.options.page.exec_timeout;
+        let patience = visitor.fetcher.timeout() + options.page.exec_timeout;
         timeout(patience, &mut consuming).await.is_ok()
     };
     let drained = tokio::select! {
@@ -94,55 +90,64 @@ pub async fn run(
     };
     let goodbye = async {
         if drained {
-            worker.gate.close().await;
+            visitor.gate.close().await;
         }
         heartbeat.leave().await
     };
     let _ = timeout(GOODBYE_TIME, goodbye).await;
-    worker.reader.close().await;
-    let ([fetched, skipped, failed], stats) = (worker.stats.outcomes(), &worker.stats);
-    if worker.reader.is_itemized() && fetched > 0 && stats.items.load(Relaxed) == 0 {
+    scraper.close().await;
+    let [fetched, skipped, failed] = stats.outcomes();
+    if scraper.is_itemized() && fetched > 0 && stats.items.load(Relaxed) == 0 {
         warn!("no page gave an item; check the rules' `on` and `match` with `leveret try`");
     }
     if !drained {
         warn!("tasks that could not be settled in time are left to the broker, which hands them out again");
     }
-    let reason = worker.exit.get().cloned().context("the worker stopped for no reason")??;
-    Ok(Exit {
-        reason,
-        fetched,
-        skipped,
-        failed,
-        requests: stats.requests.load(Relaxed),
-        items: stats.items.load(Relaxed),
-    })
+    let reason = control.exit().context("the worker stopped for no reason")??;
+    Ok(Exit { reason, fetched, skipped, failed, requests: control.requests(), items: stats.items.load(Relaxed) })
 }
 
-async fn start(plan: Plan, crawl: Crawl) -> Result<(Arc<Worker>, Rounds, Heartbeat)> {
+/// Joins the fleet, and puts the steps together.
+async fn start(plan: Plan, crawl: Crawl) -> Result<(Arc<Pipeline>, Rounds, Heartbeat)> {
     // A wrong password for either service must end the worker even while the other one is away.
     let checks = async { crawl.store.check_server().await.and(crawl.store.survey().await) };
     tokio::try_join!(checks, crawl.broker.declare())?;
     let member = join::join(&plan, &crawl).await?;
-    let (worker, rounds, own_limits) = Worker::new(plan, crawl, &member.limits).await?;
-    info!(id = %member.id, output = %worker.options.output, "worker started");
-    let mut heartbeat = Heartbeat::new(worker.clone(), member, own_limits);
+
+    let Plan { options, mut fetcher, scraper, user_agent, places, limits, .. } = plan;
+    let (options, stats) = (Arc::new(options), Arc::<Stats>::default());
+    let control = Arc::new(Control::new(member.limits.clone(), options.max_requests));
+    let (publisher, outputs) = (Publisher::start(&crawl.broker), Outputs::start(places, &options, &crawl).await?);
+    if let Some(archive) = outputs.archive(&options, user_agent) {
+        fetcher.add_hook(archive);
+    }
+    let (rounds, gate) = Rounds::new(crawl.store.clone(), &options, control.limits.subscribe());
+    info!(id = %member.id, output = %options.output, "worker started");
+
+    let vitals =
+        Vitals { control: control.clone(), stats: stats.clone(), gate: gate.clone(), stalls: outputs.stalls.clone() };
+    let recaller = Recaller { broker: crawl.broker.clone(), publisher: publisher.clone(), order: options.order };
+    let mut heartbeat = Heartbeat::new(crawl.store.clone(), vitals, recaller, member, limits);
     // A worker that joins a paused crawl must know so before it takes a task.
     heartbeat.beat().await?;
-    Ok((worker, rounds, heartbeat))
+
+    let (robots, links) = (Robots::new(crawl.store.clone()), Links::start(&crawl, publisher.clone(), &options));
+    let visitor =
+        Visitor { fetcher, gate, robots, options: options.clone(), control: control.clone(), stats: stats.clone() };
+    let pipeline = Pipeline { visitor, scraper, links, outputs, publisher, crawl, options, control, stats };
+    Ok((Arc::new(pipeline), rounds, heartbeat))
 }
 
 /// Runs a part of the worker, which stops the whole if it fails.
 fn spawn(
-    worker: &Arc<Worker>,
+    control: &Arc<Control>,
     part: impl Future<Output = leveret_common::Result<()>> + Send + 'static,
 ) -> AbortOnDropHandle<()> {
-    let worker = worker.clone();
+    let control = control.clone();
     AbortOnDropHandle::new(tokio::spawn(async move {
-        let result = futures_util::FutureExt::catch_unwind(std::panic::AssertUnwindSafe(part)).await;
-        if let Err(error) =
-            result.unwrap_or_else(|_| Err(leveret_common::Error::Fatal("a part of the worker panicked".into())))
-        {
-            worker.stop(Err(error));
+        let result = AssertUnwindSafe(part).catch_unwind().await;
+        if let Err(error) = result.unwrap_or_else(|_| Err(Error::Fatal("a part of the worker panicked".into()))) {
+            control.stop(Err(error));
         }
     }))
 }

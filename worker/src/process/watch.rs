@@ -4,38 +4,46 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use leveret_common::Result;
 use leveret_common::progress::{self, Progress};
+use leveret_common::{Crawl, Result};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use super::{ExitReason, Worker};
+use crate::control::{Control, ExitReason};
+use crate::options::WorkerOptions;
+use crate::stats::Stats;
 
 /// While the ledger awaits tasks, the broker is asked this often whether they still exist.
 const CHECK_EVERY: Duration = Duration::from_secs(2);
 
-pub(super) async fn watch(worker: Arc<Worker>, seeded: Option<CancellationToken>) -> Result<()> {
-    let (until_done, idle_timeout) = (worker.options.until_done, worker.options.idle_timeout);
+pub(super) async fn watch(
+    crawl: Crawl,
+    options: Arc<WorkerOptions>,
+    control: Arc<Control>,
+    stats: Arc<Stats>,
+    seeded: Option<CancellationToken>,
+) -> Result<()> {
+    let (until_done, idle_timeout) = (options.until_done, options.idle_timeout);
     if !until_done && idle_timeout.is_none() {
         return Ok(());
     }
     if let Some(seeded) = seeded {
         seeded.cancelled().await;
     }
-    let mut orders = worker.orders.subscribe();
+    let mut orders = control.orders.subscribe();
     let (mut checked, mut said) = (Instant::now(), None);
     // Since when nothing has happened, and the counts that show it.
     let mut idle: Option<(Instant, (u64, u64))> = None;
     while orders.changed().await.is_ok() {
         let is_open = orders.borrow_and_update().open > 0;
-        if worker.stats.held.load(Relaxed) > 0 || is_open && checked.elapsed() < CHECK_EVERY {
+        if stats.held.load(Relaxed) > 0 || is_open && checked.elapsed() < CHECK_EVERY {
             idle = None;
             continue;
         }
         checked = Instant::now();
-        let (snapshot, progress) = progress::look(&worker.crawl).await?;
+        let (snapshot, progress) = progress::look(&crawl).await?;
         if until_done && progress == Progress::Finished {
-            worker.stop(Ok(ExitReason::Finished));
+            control.stop(Ok(ExitReason::Finished));
         }
         let kind = std::mem::discriminant(&progress);
         match progress {
@@ -44,7 +52,7 @@ pub(super) async fn watch(worker: Arc<Worker>, seeded: Option<CancellationToken>
             }
             // A worker that is joining or leaving looks like a stranger for a moment.
             Progress::Doubtful(left)
-                if left + Duration::from_secs(1) < worker.crawl.settle_time && said.replace(kind) != Some(kind) =>
+                if left + Duration::from_secs(1) < crawl.settle_time && said.replace(kind) != Some(kind) =>
             {
                 warn!(
                     "the queues are empty, but Redis has lost data, a queue was purged, or a consumer belongs to no live \
@@ -54,11 +62,11 @@ pub(super) async fn watch(worker: Arc<Worker>, seeded: Option<CancellationToken>
             }
             _ => {}
         }
-        let counts = (snapshot.survey.activity, worker.stats.received.load(Relaxed));
+        let counts = (snapshot.survey.activity, stats.received.load(Relaxed));
         let is_idle = snapshot.is_quiet() && snapshot.survey.total_open() == 0;
         idle = is_idle.then(|| idle.filter(|(_, then)| *then == counts).unwrap_or((checked, counts)));
         if idle.zip(idle_timeout).is_some_and(|((since, _), timeout)| since.elapsed() >= timeout) {
-            worker.stop(Ok(ExitReason::IdleTimeout));
+            control.stop(Ok(ExitReason::IdleTimeout));
         }
     }
     Ok(())

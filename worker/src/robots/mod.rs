@@ -2,14 +2,15 @@
 
 mod rules;
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use leveret_common::Result;
 use leveret_common::record::{Failure, Reason};
 use leveret_common::store::Store;
 use leveret_common::task::Task;
-use leveret_common::{Locked, Result};
+use quick_cache::sync::Cache;
+use quick_cache::{OptionsBuilder, Weighter};
 use url::Url;
 
 pub(crate) use rules::RobotsRules;
@@ -17,29 +18,27 @@ pub(crate) use rules::RobotsRules;
 use crate::fetch::{Cap, FetchError, Response, Target};
 
 const TOKEN: &str = "leveret";
-/// RFC 9309 asks for at least 500 KiB and five redirects.
-pub(crate) const CAP: Cap = Cap::Cut(512 * 1024);
+/// As many as RFC 9309 asks for.
 const MOST_REDIRECTS: u32 = 5;
-/// Two generations of this size are kept, so origins in use stay and memory is flat.
-const GENERATION_BYTES: usize = 2 * 1024 * 1024;
+const CACHE_BYTES: u64 = 4 * 1024 * 1024;
+/// About what an entry costs beyond its rules.
+const ENTRY_BYTES: usize = 200;
 
-#[derive(Default)]
-pub(crate) struct Robots(Mutex<Generations>);
+/// The rules, and when they go stale.
+type Entry = (Arc<RobotsRules>, Instant);
 
-#[derive(Default)]
-struct Generations {
-    young: HashMap<String, (Arc<RobotsRules>, Instant)>,
-    old: HashMap<String, (Arc<RobotsRules>, Instant)>,
-    young_bytes: usize,
+pub(crate) struct Robots {
+    store: Store,
+    cache: Cache<String, Entry, BySize>,
 }
 
-impl Generations {
-    fn insert(&mut self, origin: String, entry: (Arc<RobotsRules>, Instant)) {
-        if self.young_bytes > GENERATION_BYTES {
-            (self.old, self.young_bytes) = (std::mem::take(&mut self.young), 0);
-        }
-        self.young_bytes += 200 + origin.len() + entry.0.size();
-        self.young.insert(origin, entry);
+#[derive(Clone)]
+struct BySize;
+
+impl Weighter<String, Entry> for BySize {
+    fn weight(&self, origin: &String, (rules, _): &Entry) -> u64 {
+        // The cache would not take an entry that fills most of it, and its origin would be read for every task.
+        ((ENTRY_BYTES + origin.len() + rules.size()) as u64).min(CACHE_BYTES / 4)
     }
 }
 
@@ -49,35 +48,37 @@ pub(crate) fn origin(url: &Url) -> String {
 }
 
 impl Robots {
-    pub fn get(&self, origin: &str) -> Option<Arc<RobotsRules>> {
-        let mut generations = self.0.locked();
-        if !generations.young.contains_key(origin) {
-            let (origin, entry) = generations.old.remove_entry(origin)?;
-            generations.insert(origin, entry);
-        }
-        generations.young.get(origin).filter(|(_, until)| *until > Instant::now()).map(|(rules, _)| rules.clone())
+    pub(crate) fn new(store: Store) -> Self {
+        let mut options = OptionsBuilder::new();
+        let options = options.shards(1).estimated_items_capacity(10_000).weight_capacity(CACHE_BYTES).build();
+        let options = options.expect("both capacities are set");
+        Self { store, cache: Cache::with_options(options, BySize, Default::default(), Default::default()) }
+    }
+
+    pub(crate) fn get(&self, origin: &str) -> Option<Arc<RobotsRules>> {
+        self.cache.get(origin).filter(|(_, until)| *until > Instant::now()).map(|(rules, _)| rules)
     }
 
     fn remember(&self, origin: &str, rules: RobotsRules, time: Duration) -> Arc<RobotsRules> {
         let rules = Arc::new(rules);
-        self.0.locked().insert(origin.to_owned(), (rules.clone(), Instant::now() + time));
+        self.cache.insert(origin.to_owned(), (rules.clone(), Instant::now() + time));
         rules
     }
 
     /// Takes the fleet's copy, if it is still there.
-    pub async fn load(&self, store: &Store, origin: &str) -> Result<Option<Arc<RobotsRules>>> {
+    pub(crate) async fn load(&self, origin: &str) -> Result<Option<Arc<RobotsRules>>> {
         if let Some(rules) = self.get(origin) {
             return Ok(Some(rules));
         }
-        let Some((json, time)) = store.robots(origin).await? else { return Ok(None) };
+        let Some((json, time)) = self.store.robots(origin).await? else { return Ok(None) };
         match serde_json::from_slice(&json) {
             Ok(rules) => Ok(Some(self.remember(origin, rules, time))),
-            Err(_) => store.drop_robots(origin).await.map(|()| None),
+            Err(_) => self.store.drop_robots(origin).await.map(|()| None),
         }
     }
 
-    pub async fn share(&self, store: &Store, origin: &str, rules: RobotsRules) -> Result<Arc<RobotsRules>> {
-        let time = store.keep_robots(origin, &serde_json::to_vec(&rules).unwrap_or_default()).await?;
+    pub(crate) async fn share(&self, origin: &str, rules: RobotsRules) -> Result<Arc<RobotsRules>> {
+        let time = self.store.keep_robots(origin, &serde_json::to_vec(&rules).unwrap_or_default()).await?;
         Ok(self.remember(origin, rules, time))
     }
 }
@@ -96,11 +97,12 @@ pub(crate) fn read(
     task: &Task,
     target: &mut Target,
     response: &mut Response,
+    cap: Cap,
 ) -> Result<Option<RobotsRules>, FetchError> {
     match target.follow(task, response, MOST_REDIRECTS) {
         Ok(true) => Ok(None),
         _ if response.is_success() => {
-            response.decode(CAP)?;
+            response.decode(cap)?;
             Ok(Some(RobotsRules::parse(&response.body.bytes().map_err(FetchError::spool)?, TOKEN)))
         }
         _ if matches!(response.status, 408 | 429 | 500..) => {

@@ -24,7 +24,7 @@ type Audience = [bool; 2];
 
 impl RobotsRules {
     /// Keeps the groups for `token`, or those for `*` if there are none.
-    pub fn parse(body: &[u8], token: &str) -> Self {
+    pub(crate) fn parse(body: &[u8], token: &str) -> Self {
         let mut found = [Self::default(), Self::default()];
         let mut is_named = false;
         // `Crawl-delay` may not end a group (2.2.4), yet its author means it only for the names just above it.
@@ -67,7 +67,7 @@ impl RobotsRules {
         kept
     }
 
-    pub fn allows(&self, url: &Url) -> bool {
+    pub(crate) fn allows(&self, url: &Url) -> bool {
         let target = &url[Position::BeforePath..Position::AfterQuery];
         if self.rules.is_empty() || target == "/robots.txt" {
             return true;
@@ -76,12 +76,12 @@ impl RobotsRules {
         self.rules.iter().find(|(pattern, _)| matches(pattern, &target)).is_none_or(|(_, allows)| *allows)
     }
 
-    pub fn crawl_delay(&self) -> Option<Duration> {
+    pub(crate) fn crawl_delay(&self) -> Option<Duration> {
         self.crawl_delay
     }
 
     /// About how many bytes of memory this takes.
-    pub fn size(&self) -> usize {
+    pub(crate) fn size(&self) -> usize {
         size_of::<Self>() + self.rules.iter().map(|rule| size_of_val(rule) + rule.0.len()).sum::<usize>()
     }
 }
@@ -166,8 +166,9 @@ mod tests {
     }
 
     #[test]
+    #[ignore = "needs ../shared/data"]
     fn the_standard_cases_pass_unless_the_rfc_overrules_them() {
-        let Some(file) = shared_data::read("robots/cases.json") else { return };
+        let file = shared_data::read("robots/cases.json");
         let (mut passed, mut overruled, mut wrong) = (0, 0, Vec::new());
         for case in serde_json::from_slice::<Vec<Value>>(&file).unwrap() {
             let body = BASE64_STANDARD.decode(case["robotstxt_base64"].as_str().unwrap()).unwrap();
@@ -189,6 +190,15 @@ mod tests {
         }
         assert!(wrong.is_empty(), "{wrong:#?}");
         assert_eq!((passed, overruled), (371, 7));
+    }
+
+    #[test]
+    fn our_group_beats_the_general_one_and_the_longest_rule_wins() {
+        let robots = "User-agent: *\nDisallow: /\n\nuser-agent: LEVERET\r\nDisallow: /shop # closed\nAllow: /shop/tea\n\
+                      Disallow: /*.pdf$\nAllow: /tie\nDisallow: /tie\nDisallow:";
+        let paths = ["/", "/shop/cups", "/shop/tea/1", "/a.pdf", "/a.pdf?x", "/tie", "/Shop"];
+        assert_eq!(paths.map(|path| allows(robots, path)), [true, false, true, false, true, true, true]);
+        assert!(!allows("User-agent: other\nAllow: /\nUser-agent: *\nDisallow: /", "/a"));
     }
 
     #[test]

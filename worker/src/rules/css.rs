@@ -43,7 +43,7 @@ impl Css {
     }
 
     /// What to take from an element that `matcher` matched.
-    pub fn takes(&self, element: NodeRef) -> impl Iterator<Item = &Take> {
+    pub(crate) fn takes(&self, element: NodeRef) -> impl Iterator<Item = &Take> {
         let parts = self.parts.iter().filter(move |(matcher, _)| self.parts.len() == 1 || element.is_match(matcher));
         parts.map(|(_, take)| take)
     }

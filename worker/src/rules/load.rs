@@ -27,7 +27,7 @@ struct Sections {
 
 impl Rules {
     /// `follow` is the `--follow` option, which matters only where the file has no follow rules.
-    pub fn load(file: &SettingsFile, follow: bool) -> Result<Self> {
+    pub(crate) fn load(file: &SettingsFile, follow: bool) -> Result<Self> {
         file.check_keys(&["follow"], &FOLLOW_KEYS)?;
         file.check_keys(&["extract"], &EXTRACT_KEYS)?;
         file.check_keys(&["extract", "fields", "*"], &FIELD_KEYS)?;

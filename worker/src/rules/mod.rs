@@ -26,21 +26,21 @@ pub(crate) struct Rules {
 }
 
 impl Rules {
-    pub fn follows(&self) -> bool {
+    pub(crate) fn follows(&self) -> bool {
         !self.follow.is_empty()
     }
 
-    pub fn extracts(&self) -> bool {
+    pub(crate) fn extracts(&self) -> bool {
         !self.extract.is_empty()
     }
 
     /// The rules as text that is the same whatever the file's comments and layout.
-    pub fn digest(&self) -> String {
+    pub(crate) fn digest(&self) -> String {
         self.digest.clone()
     }
 
     /// Whether a page on `host` is part of the crawl, and not just somewhere that a redirect led.
-    pub fn covers(&self, host: &str, seed_host: &str) -> bool {
+    pub(crate) fn covers(&self, host: &str, seed_host: &str) -> bool {
         is_same_site(host, seed_host) || self.follow.iter().any(|rule| rule.names(host))
     }
 }
@@ -64,14 +64,14 @@ pub(crate) struct FollowRule {
 }
 
 impl FollowRule {
-    pub fn takes(&self, url: &Url, seed_host: &str) -> bool {
+    pub(crate) fn takes(&self, url: &Url, seed_host: &str) -> bool {
         let host = host_of(url);
         let in_scope = if self.domains.is_empty() { is_same_site(host, seed_host) } else { self.names(host) };
         in_scope && admits(&self.matches, url) && !self.deny.iter().any(|regex| regex.is_match(url.as_str()))
     }
 
     /// Of the rules that take a link, the highest priority wins, and then the first in the file.
-    pub fn rank(&self) -> impl Ord + use<> {
+    pub(crate) fn rank(&self) -> impl Ord + use<> {
         (self.priority, Reverse(self.position))
     }
 
@@ -91,7 +91,7 @@ pub(crate) struct ExtractRule {
 }
 
 impl ExtractRule {
-    pub fn applies(&self, url: &Url, label: &str) -> bool {
+    pub(crate) fn applies(&self, url: &Url, label: &str) -> bool {
         self.on.as_ref().is_none_or(|on| on == label) && admits(&self.matches, url)
     }
 }
@@ -111,7 +111,7 @@ pub(crate) struct Field {
 
 impl Field {
     /// Whether a JSON value is kept as it is.
-    pub fn is_verbatim(&self) -> bool {
+    pub(crate) fn is_verbatim(&self) -> bool {
         self.kind.is_none() && self.regex.is_none()
     }
 }

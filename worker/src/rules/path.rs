@@ -26,7 +26,7 @@ impl JsonPath {
     }
 
     /// A key steps into each member of a list, and a lone value is a list of one: JSON-LD writes `offers` either way.
-    pub fn find<'v>(&self, root: &'v Value) -> Vec<&'v Value> {
+    pub(crate) fn find<'v>(&self, root: &'v Value) -> Vec<&'v Value> {
         self.0.iter().fold(vec![root], |values, step| {
             let mut next = Vec::new();
             for value in values {
@@ -44,7 +44,7 @@ impl JsonPath {
     }
 
     /// As `find`, but a path that ends on a list gives its members, and nulls are left out.
-    pub fn members<'v>(&self, root: &'v Value) -> Vec<&'v Value> {
+    pub(crate) fn members<'v>(&self, root: &'v Value) -> Vec<&'v Value> {
         let found = self.find(root).into_iter();
         match self.0.last() {
             // These are members already, even if they are lists themselves.

@@ -15,17 +15,17 @@ pub(super) enum Setting {
 }
 
 impl Setting {
-    pub fn get(&self, key: &str) -> Option<&Spanned<Self>> {
+    pub(super) fn get(&self, key: &str) -> Option<&Spanned<Self>> {
         let Self::Table(entries) = self else { return None };
         entries.iter().find(|(name, _)| name == key).map(|(_, value)| value)
     }
 
-    pub fn scalar(&self) -> Option<&Value> {
+    pub(super) fn scalar(&self) -> Option<&Value> {
         if let Self::Scalar(value) = self { Some(value) } else { None }
     }
 
     /// The same for every way to write one rule. Only the order of fields counts, since it is that of the columns.
-    pub fn canonical(&self) -> Value {
+    pub(super) fn canonical(&self) -> Value {
         match self {
             Self::Scalar(value) => value.clone(),
             Self::List(list) => match list.as_slice() {

@@ -87,11 +87,11 @@ local function enter(bucket, field, value, host, depth, level, revisit)
   return value
 end
 
--- A forced task has an entry of its own. It also stands in for its plain twin, so that links do not fetch it again.
----@type fun(twin: string?)
-local function shadow(twin)
-  if twin then
-    local bucket, field = place(twin)
+-- A forced task has an entry of its own. It also stands in for the unforced task, so that links do not fetch that again.
+---@type fun(unforced_key: string?)
+local function stand_in_for(unforced_key)
+  if unforced_key then
+    local bucket, field = place(unforced_key)
     call('HSETNX', bucket, field, 0)
   end
 end

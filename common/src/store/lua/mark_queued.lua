@@ -1,14 +1,14 @@
 -- Marks tasks queued, once the broker has confirmed them.
 adopt_run(input.run)
 local revisit = input.revisit or fleet_revisits()
-for _, key, host, depth, level, twin in rows, ARGV[3], 0 do
-  local bucket, field = place(key)
-  if call('HSETNX', bucket, field, queued(depth, level, 0)) == 1 then
-    count_open(host, level, 1)
+for mark in each_mark() do
+  local bucket, field = place(mark.key)
+  if call('HSETNX', bucket, field, queued(mark.depth, mark.level, 0)) == 1 then
+    count_open(mark.host, mark.level, 1)
   elseif revisit then
-    enter(bucket, field, call('HGET', bucket, field), host, depth, level, true)
+    enter(bucket, field, call('HGET', bucket, field), mark.host, mark.depth, mark.level, true)
   end
-  shadow(twin)
+  stand_in_for(mark.unforced_key)
 end
 save_counts()
 return cmsgpack.pack(nil)

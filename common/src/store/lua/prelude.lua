@@ -1,5 +1,5 @@
 -- Starts every script. A script takes the crawl's key prefix, one MessagePack value and perhaps lists of rows, and
--- answers with another value.
+-- answers with another value. script.rs adds a reader for each list: `for row in each_NAME() do … end`.
 local call, floor, min, max = redis.call, math.floor, math.min, math.max
 local prefix, input = ARGV[1], cmsgpack.unpack(ARGV[2])
 local META, GATES = prefix .. 'meta', prefix .. 'gates'
@@ -37,12 +37,6 @@ local function numbers(key)
   local flat, map = call('HGETALL', key), {}
   for i = 1, #flat, 2 do map[flat[i]] = tonumber(flat[i + 1]) end
   return map
-end
-
--- `for _, a, b in rows, list, 0` gives the values of each row. A row is a short array, whose first byte has its length.
----@type fun(list: string, at: integer): integer?, any...
-local function rows(list, at)
-  if at >= 0 and at < #list then return cmsgpack.unpack_limit(list, list:byte(at + 1) % 16, at + 1) end
 end
 
 -- One command for many fields or keys, which costs a fraction of one for each. `key` is nil for a command on keys.

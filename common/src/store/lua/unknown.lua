@@ -2,8 +2,8 @@
 adopt_run(input.run)
 local revisit = input.revisit or fleet_revisits()
 local answers = {}
-for _, key, depth in rows, ARGV[3], 0 do
-  local value = call('HGET', place(key))
-  answers[#answers + 1] = is_news(value, depth, revisit) and 0 or (tonumber(value) or 0) < 0 and 1 or 2
+for task in each_task() do
+  local value = call('HGET', place(task.key))
+  answers[#answers + 1] = is_news(value, task.depth, revisit) and 0 or (tonumber(value) or 0) < 0 and 1 or 2
 end
 return cmsgpack.pack(answers)

@@ -8,8 +8,9 @@ use super::*;
 use crate::shared_data;
 
 #[test]
+#[ignore = "needs ../shared/data"]
 fn an_infobox_is_one_row() {
-    let Some(page) = shared_data::read("pages/wikipedia.html") else { return };
+    let page = shared_data::read("pages/wikipedia.html");
     let item = item(html(&page), "facts = { select = '.infobox', type = 'table' }");
     let expected = json!([{
         "Industry": "Open-source software",
@@ -23,8 +24,9 @@ fn an_infobox_is_one_row() {
 }
 
 #[test]
+#[ignore = "needs ../shared/data"]
 fn the_film_table_is_read_cell_for_cell() {
-    let Some(page) = shared_data::read("pages/wikipedia-4.html") else { return };
+    let page = shared_data::read("pages/wikipedia-4.html");
     let films = item(html(&page), "films = { select = '.wikitable', type = 'table' }")["films"].take();
     assert_eq!((&films[0]["Film"], &films[0]["Year"]), (&json!("Repeat Performance"), &json!("1947")));
     assert_eq!(films.as_array().unwrap().len(), 72);

@@ -11,15 +11,20 @@ while #tasks > 0 and time < 2e9 do
   local task = tasks[next_task]
   if ends[1] and ends[1] <= task.at then
     time, busy = table.remove(ends, 1), busy - 1
-    note_report(host, time, input.interval, 600000, SUCCESS, input.latency)
+    note_report(host, time, input.interval, 600000, { kind = 'answered', held = input.latency })
   else
     time = max(time, task.at)
     if task.patient_until and time > task.patient_until then task.patient_until = nil end
-    local ask = { interval = input.interval, width = input.width, busy = busy, level = task.level, ticket = task.ticket }
-    ask.held = task.patient_until ~= nil
-    local verdict, wait, ticket, patience = decide(host, time, ask)
+    local ask = { interval = input.interval, concurrency = input.concurrency, busy = busy, line = task.level }
+    ask.ticket, ask.held = task.ticket, task.patient_until ~= nil
+    advance_lines(host, time, ask)
+    local before = cmsgpack.pack(host)
+    local decision = decide(host, time, ask)
+    assert(cmsgpack.pack(host) == before, 'deciding changed the state')
+    local verdict, wait, patience = decision.kind, decision.wait, decision.patience
+    local ticket = note_decision(host, time, ask, decision)
     if verdict == 'go' then
-      take(host, time, wait, task.level, busy)
+      take_slot(host, time, wait, task.level, busy)
       busy, most = busy + 1, max(most, busy + 1)
       sent[#sent + 1], ends[#ends + 1] = { time + wait - 1e9, task.level }, time + wait + input.latency
       table.remove(tasks, next_task)

@@ -1,0 +1,22 @@
+-- Writes in the ledger how tasks have ended, and ends their leases.
+---@type fun(verdict: table)
+local function note_verdict(verdict)
+  local bucket, field = place(verdict.key)
+  local value = call('HGET', bucket, field)
+  local state, depth, has_failed = value and tonumber(value), verdict.depth, verdict.outcome == 'failed'
+  if value and not (state and state < 0) then return end
+  local nearest, level = depth, nil
+  if state then nearest, level = unqueued(state) end
+  -- A copy nearer the seed has been queued meanwhile, and has the last word.
+  if input.revisit and nearest < depth and not has_failed then return end
+  call('HSET', bucket, field, has_failed and 'f' .. verdict.token or depth == 0 and '0' or depth)
+  if level then count_open(verdict.home, level, -1) end
+  count(verdict.outcome)
+end
+
+local ended = {}
+for verdict in each_verdict() do
+  if verdict.run == run then note_verdict(verdict) end
+  ended[#ended + 1] = LEASE .. verdict.key
+end
+call_many('DEL', nil, ended)

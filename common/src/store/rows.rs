@@ -1,0 +1,239 @@
+//! A round as it crosses between Rust and Lua. The scripts in `lua/round/` use these very names.
+//!
+//! Times are milliseconds. Tokens go as text, because Lua would round them when it joins them to other text.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::script::{Rows, row};
+use super::{Answer, Claim, LedgerKey, RobotsState, Round, RoundReply, SlotReport};
+use crate::Result;
+use crate::record::{Outcome, Reason};
+use crate::task::{Run, Ticket};
+
+#[derive(Serialize)]
+pub(super) struct Input<'a> {
+    holder: &'a str,
+    number: u64,
+    lease_time: u64,
+    run: Run,
+    grants: usize,
+    give_up: f64,
+    revisit: bool,
+    has_claims: bool,
+}
+
+row!("host":
+    struct HostRow<'a> {
+        name: &'a str,
+        interval: f64,
+        concurrency: u32,
+        holding: u32,
+    }
+);
+
+row!("report":
+    struct ReportRow {
+        /// Its host's place among the round's, from 1.
+        gate: usize,
+        kind: &'static str,
+        held: f64,
+        retry_after: f64,
+        reason: Option<String>,
+    }
+);
+
+row!("release":
+    struct ReleaseRow {
+        key: LedgerKey,
+        owner: String,
+        kept_for: Option<String>,
+        time: Option<u64>,
+    }
+);
+
+row!("verdict":
+    struct VerdictRow<'a> {
+        key: LedgerKey,
+        home: &'a str,
+        run: Run,
+        outcome: Outcome,
+        depth: u32,
+        /// Only if it has failed.
+        token: Option<String>,
+    }
+);
+
+row!("claim":
+    struct ClaimRow<'a> {
+        key: LedgerKey,
+        unforced_key: Option<LedgerKey>,
+        owner: String,
+        token: String,
+        home: &'a str,
+        depth: u32,
+        level: u8,
+        has_lease: bool,
+        alone: bool,
+        /// 0 if it wants no slot.
+        gate: usize,
+        line: u8,
+        ticket: Option<Ticket>,
+        crawl_delay: Option<u64>,
+        unknown_robots: Option<&'a str>,
+        behind: bool,
+        held: bool,
+        cannot_park: bool,
+    }
+);
+
+fn millis(time: Duration) -> f64 {
+    time.as_secs_f64() * 1000.0
+}
+
+impl Round<'_> {
+    pub(super) fn input(&self) -> Input<'_> {
+        Input {
+            holder: &self.holder,
+            number: self.number,
+            lease_time: self.lease_time.as_millis() as u64,
+            run: self.run,
+            grants: self.grants,
+            give_up: millis(self.give_up),
+            revisit: self.revisit,
+            has_claims: !self.claims.is_empty(),
+        }
+    }
+
+    fn owner(&self, serial: u64) -> String {
+        format!("{}:{serial}", self.holder)
+    }
+
+    pub(super) fn lists(&self) -> Result<[Rows; 5]> {
+        let hosts = self.hosts.iter().map(|host| HostRow {
+            name: &host.name,
+            interval: if host.limit.rate > 0.0 { 1000.0 / host.limit.rate } else { 0.0 },
+            concurrency: host.limit.concurrency,
+            holding: host.holding,
+        });
+        let reports = self.hosts.iter().zip(1..);
+        let reports = reports.flat_map(|(host, gate)| host.reports.iter().map(move |report| report_row(gate, *report)));
+        let releases = self.releases.iter().map(|release| ReleaseRow {
+            key: release.key,
+            owner: self.owner(release.serial),
+            kept_for: release.kept_for.map(|(token, _)| token.to_string()),
+            time: release.kept_for.map(|(_, time)| time.as_millis() as u64),
+        });
+        let verdicts = self.verdicts.iter().map(|verdict| VerdictRow {
+            key: verdict.key,
+            home: &verdict.home,
+            run: verdict.run,
+            outcome: verdict.outcome,
+            depth: verdict.depth,
+            token: (verdict.outcome == Outcome::Failed).then(|| verdict.token.to_string()),
+        });
+        let gates: HashMap<&str, usize> = self.hosts.iter().map(|host| &*host.name).zip(1..).collect();
+        let claims = self.claims.iter().map(|claim| self.claim_row(claim, &gates));
+        Ok([Rows::of(hosts)?, Rows::of(reports)?, Rows::of(releases)?, Rows::of(verdicts)?, Rows::of(claims)?])
+    }
+
+    fn claim_row<'a>(&self, claim: &'a Claim, gates: &HashMap<&str, usize>) -> ClaimRow<'a> {
+        let (task, slot) = (&claim.task, claim.slot.as_ref());
+        let (crawl_delay, unknown_robots) = match slot.map(|slot| &slot.robots) {
+            Some(RobotsState::Read(delay)) => (Some(delay.as_millis() as u64), None),
+            Some(RobotsState::Unknown(origin)) => (None, Some(origin.as_str())),
+            Some(RobotsState::Ignored) | None => (None, None),
+        };
+        ClaimRow {
+            key: task.key,
+            unforced_key: task.unforced_key,
+            owner: self.owner(task.serial),
+            token: task.token.to_string(),
+            home: &task.home,
+            depth: task.depth,
+            level: task.level,
+            has_lease: claim.has_lease,
+            alone: claim.alone,
+            gate: slot.and_then(|slot| gates.get(&*slot.host)).copied().unwrap_or(0),
+            line: slot.map_or(0, |slot| slot.line),
+            ticket: slot.and_then(|slot| slot.ticket),
+            crawl_delay,
+            unknown_robots,
+            behind: slot.is_some_and(|slot| slot.behind),
+            held: slot.is_some_and(|slot| slot.held),
+            cannot_park: slot.is_some_and(|slot| slot.cannot_park),
+        }
+    }
+}
+
+fn report_row(gate: usize, report: SlotReport) -> ReportRow {
+    let (kind, held, retry_after, reason) = match report {
+        SlotReport::Answered(held) => ("answered", held, Duration::ZERO, None),
+        SlotReport::Unreachable(held, reason) => ("unreachable", held, Duration::ZERO, Some(reason)),
+        SlotReport::SlowDown(held, reason, pause) => ("slow_down", held, pause, Some(reason)),
+    };
+    let reason = reason.map(|reason| reason.to_string());
+    ReportRow { gate, kind, held: millis(held), retry_after: millis(retry_after), reason }
+}
+
+#[derive(Deserialize)]
+pub(super) struct Reply {
+    forgotten: bool,
+    run: Run,
+    answers: Vec<AnswerRow>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct AnswerRow {
+    kind: Kind,
+    wait: f64,
+    robots: bool,
+    ticket: Option<Ticket>,
+    patience: f64,
+    reason: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Kind {
+    #[default]
+    Later,
+    Go,
+    Hold,
+    Park,
+    Duplicate,
+    Failed,
+    Leased,
+    Suspect,
+    Crashed,
+    GivenUp,
+    RobotsKnown,
+}
+
+impl From<AnswerRow> for Answer {
+    fn from(AnswerRow { kind, wait, robots, ticket, patience, reason }: AnswerRow) -> Self {
+        let [wait, patience] = [wait, patience].map(|ms| Duration::try_from_secs_f64(ms / 1000.0).unwrap_or_default());
+        match kind {
+            Kind::Later => Self::Later,
+            Kind::Go => Self::Go { delay: wait, robots },
+            Kind::Hold => Self::Hold { wake: wait, ticket, patience },
+            Kind::Park => Self::Park { wait, ticket: ticket.unwrap_or_default() },
+            Kind::Duplicate => Self::Duplicate,
+            Kind::Failed => Self::Failed,
+            Kind::Leased => Self::Leased,
+            Kind::Suspect => Self::Suspect,
+            Kind::Crashed => Self::Crashed,
+            Kind::GivenUp => Self::GivenUp(Reason::parse(&reason).unwrap_or(Reason::Connect)),
+            Kind::RobotsKnown => Self::RobotsKnown,
+        }
+    }
+}
+
+impl From<Reply> for RoundReply {
+    fn from(Reply { forgotten, run, answers }: Reply) -> Self {
+        if forgotten { Self::Forgotten } else { Self::Answers(run, answers.into_iter().map(Answer::from).collect()) }
+    }
+}

@@ -1,0 +1,11 @@
+//! What every form of sitemap gives.
+
+use std::ops::ControlFlow;
+
+pub(super) enum Link<'a> {
+    Page(&'a str),
+    Sitemap(&'a str),
+}
+
+/// Takes a link, or what is wrong with one, and its line.
+pub(super) type Found<'a> = dyn FnMut(Result<Link, String>, u64) -> ControlFlow<()> + 'a;

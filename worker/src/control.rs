@@ -1,0 +1,79 @@
+//! What steers a worker: the fleet's orders, limits and clock, and its own reason to stop.
+
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI64, AtomicU64};
+
+use chrono::Utc;
+use leveret_common::Result;
+use leveret_common::store::{Limits, Orders};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ExitReason {
+    Finished,
+    IdleTimeout,
+    MaxRequests,
+    Signal,
+    Stopped,
+}
+
+impl ExitReason {
+    pub fn name(self) -> &'static str {
+        ["finished", "idle_timeout", "max_requests", "signal", "stopped"][self as usize]
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Control {
+    /// What the latest heartbeat heard.
+    pub orders: watch::Sender<Orders>,
+    pub limits: watch::Sender<Limits>,
+    pub stopping: CancellationToken,
+    exit: OnceLock<Result<ExitReason>>,
+    /// Redis's clock less this machine's, in milliseconds.
+    clock_offset: AtomicI64,
+    /// Requests for pages.
+    requests: AtomicU64,
+    max_requests: Option<u64>,
+}
+
+impl Control {
+    pub(crate) fn new(limits: Limits, max_requests: Option<u64>) -> Self {
+        Self { limits: watch::Sender::new(limits), max_requests, ..Self::default() }
+    }
+
+    /// Begins to stop. The first reason is the one that counts.
+    pub(crate) fn stop(&self, why: Result<ExitReason>) {
+        let _ = self.exit.set(why);
+        self.stopping.cancel();
+    }
+
+    pub(crate) fn exit(&self) -> Option<Result<ExitReason>> {
+        self.exit.get().cloned()
+    }
+
+    /// Redis's clock, which every worker shares, in milliseconds since 1970.
+    pub(crate) fn now(&self) -> u64 {
+        (Utc::now().timestamp_millis() + self.clock_offset.load(Relaxed)) as u64
+    }
+
+    pub(crate) fn set_clock(&self, now: u64) {
+        self.clock_offset.store(now as i64 - Utc::now().timestamp_millis(), Relaxed);
+    }
+
+    /// Counts a request that is about to go, unless `--max-requests` forbids it.
+    pub(crate) fn take_request(&self) -> bool {
+        let most = self.max_requests.unwrap_or(u64::MAX);
+        let taken = self.requests.fetch_update(Relaxed, Relaxed, |count| (count < most).then_some(count + 1));
+        if taken == Ok(most - 1) {
+            self.stop(Ok(ExitReason::MaxRequests));
+        }
+        taken.is_ok()
+    }
+
+    pub(crate) fn requests(&self) -> u64 {
+        self.requests.load(Relaxed)
+    }
+}

@@ -1,0 +1,148 @@
+//! Turns a response, wherever it came from, into a record and the tasks to follow. A worker and `try` both run this.
+
+mod record;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::ensure;
+use leveret_common::record::{Failure, Reason, Record, StoredFile};
+use leveret_common::settings::SettingsFile;
+
+use crate::cpu;
+use crate::fetch::{FetchError, Response};
+use crate::found::Found;
+use crate::handler::{Fault, Handler, Parser};
+use crate::job::Job;
+use crate::options::{PageOptions, Save};
+use crate::page::{self, Notes, Page, Wants};
+use crate::rules::Rules;
+use crate::stop::{Retry, Stop};
+
+/// A page up to this size is short work.
+const QUICK_BYTES: u64 = 48 * 1024;
+
+pub(crate) struct Scraper {
+    pub rules: Rules,
+    parser: Option<Parser>,
+    /// What records hold.
+    saves: Wants,
+    saves_headers: bool,
+    max_depth: Option<u32>,
+    /// The `--name` that records carry.
+    crawl: Option<String>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Fetched<'a> {
+    pub job: &'a Job,
+    /// Its body has been decoded.
+    pub response: &'a Response,
+    /// Where `--files` has put the body.
+    pub file: Option<&'a StoredFile>,
+}
+
+/// What a page gave.
+pub(crate) struct Findings<T> {
+    pub record: T,
+    pub items: usize,
+    pub found: Vec<Found>,
+}
+
+impl Scraper {
+    pub(crate) async fn new(
+        options: &PageOptions,
+        file: &SettingsFile,
+        crawl: Option<String>,
+        handler: Option<Arc<dyn Handler>>,
+    ) -> anyhow::Result<Self> {
+        let rules = Rules::load(file, options.follow)?;
+        let saves = |part| options.save.contains(&part);
+        ensure!(!saves(Save::None) || options.save.len() == 1, "--save takes either `none` or a list of parts");
+        let body = saves(Save::Body) || options.save.is_empty() && !rules.extracts();
+        Ok(Self {
+            parser: Parser::start(options, handler).await?,
+            saves: Wants { body, text: saves(Save::Text), links: saves(Save::Links) },
+            saves_headers: saves(Save::Headers),
+            max_depth: options.max_depth,
+            crawl,
+            rules,
+        })
+    }
+
+    /// Lets the parser's processes end in their own time.
+    pub(crate) async fn close(&self) {
+        if let Some(Parser::Exec(children)) = &self.parser {
+            children.close().await;
+        }
+    }
+
+    /// Whether the crawl's product is items, not pages.
+    pub(crate) fn is_itemized(&self) -> bool {
+        self.rules.extracts() || self.parser.is_some()
+    }
+
+    pub(crate) fn may_find_tasks(&self) -> bool {
+        self.rules.follows() || self.parser.is_some()
+    }
+
+    /// The bytes of the body that are read. Rules and parsers read JSON too, so that is both stored and read.
+    fn readable(&self, Fetched { response, file, .. }: Fetched) -> u64 {
+        let is_json = || response.header("content-type").is_some_and(|kind| kind.contains("json"));
+        if file.is_none() || self.is_itemized() && is_json() { response.body.len() } else { 0 }
+    }
+
+    /// About how much memory it takes to scrape the page.
+    pub(crate) fn memory_for(&self, page: Fetched) -> u64 {
+        let is_parsed = self.is_itemized() || self.rules.follows() || self.saves.text || self.saves.links;
+        // The bytes, their text, the record and its batch; and a tree takes several times its markup.
+        self.readable(page) * if is_parsed { 10 } else { 4 }
+    }
+
+    /// Applies the rules and then the user's parser. `notes` are filled in even if the page fails. `shape` gives the
+    /// record its form while the page that it borrows from is at hand.
+    pub(crate) async fn scrape<T>(
+        &self,
+        fetched: Fetched<'_>,
+        notes: &mut Notes,
+        shape: impl FnOnce(&Record) -> T,
+    ) -> Result<Findings<T>, Stop> {
+        let (Fetched { job, response, file }, size) = (fetched, self.readable(fetched));
+        let is_large = size > QUICK_BYTES;
+        let body = cpu::run_if(is_large, || response.body.start(size)).await.map_err(FetchError::spool)?;
+        let page = Page {
+            url: &job.target.url,
+            content_type: response.header("content-type"),
+            robots_tag: response.robots_tag.as_deref(),
+            body: &body,
+            label: &job.task.label,
+            scope: job.scope(),
+            follow: self.max_depth.is_none_or(|most| job.stamp.depth < most),
+        };
+        let wants = Wants { body: self.saves.body || self.parser.is_some(), ..self.saves };
+        let (mut parsed, failure) =
+            cpu::run_if(is_large || self.parser.is_some(), || page::parse(&page, &self.rules, wants)).await;
+        *notes = parsed.take_notes();
+        if let Some(failure) = failure {
+            return Err(Stop::for_good(failure));
+        }
+        let mut found: Vec<Found> = parsed.follow.drain(..).map(Found::from).collect();
+        if let Some(parser) = &self.parser {
+            let record = self.page_record(fetched, &parsed, (file.is_none() || size > 0).then_some(&body));
+            let (items, tasks) = Box::pin(parser.ask(&record, &response.headers, &body, page.url)).await?;
+            parsed.items.extend(items);
+            found.extend(tasks.into_iter().filter(|_| page.follow));
+        }
+        let body = (self.saves.body && file.is_none()).then_some(&*body);
+        let record =
+            cpu::run_if(self.saves.body && is_large, || shape(&self.page_record(fetched, &parsed, body))).await;
+        Ok(Findings { record, items: parsed.items.len(), found })
+    }
+}
+
+impl From<Fault> for Stop {
+    fn from(Fault { cause, may_pass }: Fault) -> Self {
+        let retry = if may_pass { Retry::Always(Duration::ZERO) } else { Retry::Never };
+        Self::Failed(Failure::new(Reason::Handler, cause), retry)
+    }
+}

@@ -1,0 +1,82 @@
+//! What a task's record says.
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use chrono::{SecondsFormat, Utc};
+use leveret_common::record::{Failure, Outcome, RECORD_FORMAT, Reason, Record};
+use serde_json::value::RawValue;
+
+use super::{Fetched, Scraper};
+use crate::job::Job;
+use crate::page::Parsed;
+
+impl Scraper {
+    /// With nothing of a response.
+    fn bare_record<'a>(&'a self, job: &'a Job, outcome: Outcome) -> Record<'a> {
+        static NO_META: LazyLock<Box<RawValue>> =
+            LazyLock::new(|| RawValue::from_string("{}".to_owned()).unwrap_or_default());
+        Record {
+            id: job.stamp.id,
+            url: &job.task.url,
+            outcome,
+            reason: None,
+            detail: None,
+            final_url: job.target.url.as_str(),
+            status: None,
+            content_type: None,
+            fetched_at: Utc::now().to_rfc3339_opts(SecondsFormat::Millis, true),
+            elapsed_ms: job.elapsed.as_millis() as u64,
+            bytes: 0,
+            depth: job.stamp.depth,
+            attempts: job.attempts(),
+            run: job.stamp.run.to_string(),
+            crawl: self.crawl.as_deref(),
+            parent: job.stamp.parent.as_deref(),
+            label: &job.task.label,
+            title: None,
+            meta: job.task.meta.as_deref().unwrap_or(&NO_META),
+            items: &[],
+            itemized: self.is_itemized(),
+            v: RECORD_FORMAT,
+            headers: None,
+            links: None,
+            text: None,
+            file: None,
+            sha256: None,
+            body: None,
+            body_base64: None,
+        }
+    }
+
+    /// The record of a task that was skipped or has failed.
+    pub(crate) fn record_of<'a>(&'a self, job: &'a Job, outcome: Outcome, why: &'a Failure) -> Record<'a> {
+        let status = if let Reason::Http(status) = why.reason { Some(status) } else { None };
+        let (reason, detail) = (Some(why.reason.to_string()), Some(why.detail.as_str()));
+        Record { reason, detail, status, ..self.bare_record(job, outcome) }
+    }
+
+    /// The record of a fetched page, with its `body` if that is given.
+    pub(super) fn page_record<'a>(&'a self, page: Fetched<'a>, parsed: &'a Parsed, body: Option<&[u8]>) -> Record<'a> {
+        let Fetched { job, response, file } = page;
+        let header =
+            |name: &reqwest::header::HeaderName| (name.to_string(), response.joined(name.as_str(), ", ").into());
+        Record {
+            status: Some(response.status),
+            content_type: response.header("content-type"),
+            bytes: response.body.len(),
+            title: parsed.title.as_deref(),
+            items: &parsed.items,
+            headers: self.saves_headers.then(|| response.headers.keys().map(header).collect()),
+            links: self.saves.links.then(|| parsed.links.iter().map(String::as_str).collect()),
+            text: parsed.text.as_deref(),
+            file: file.map(|file| file.place.as_str()),
+            sha256: file.map(|file| file.sha256.as_str()),
+            body: body.and(parsed.body.as_deref()).map(Cow::Borrowed),
+            body_base64: body.filter(|_| parsed.body.is_none()).map(|body| BASE64_STANDARD.encode(body)),
+            ..self.bare_record(job, Outcome::Fetched)
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! The one error of every step: why a task's attempt ends before its page is stored.
+
+use std::time::Duration;
+
+use leveret_common::Error;
+use leveret_common::record::Failure;
+
+use crate::fetch::FetchError;
+
+pub(crate) enum Stop {
+    /// It waits in the broker, and uses no attempt.
+    Wait(Duration),
+    /// This machine or its proxies cannot do it just now, for this cause. It waits, and uses no attempt.
+    Local(String),
+    /// Nothing was done, and another worker or a later moment should have it.
+    HandBack,
+    /// Another copy of the task has ended it.
+    Duplicate,
+    /// This very copy has failed before.
+    FailedBefore,
+    Skipped(Failure),
+    Failed(Failure, Retry),
+    /// The worker cannot go on.
+    Fatal(Error),
+}
+
+/// Whether a failure is worth another try, and the least time to wait before that.
+pub(crate) enum Retry {
+    Never,
+    /// If its reason is one that can pass.
+    ByReason(Duration),
+    Always(Duration),
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Fatal(error)
+    }
+}
+
+impl Stop {
+    /// `pause` is what the host asked for.
+    pub(crate) fn of_fetch(error: FetchError, pause: Duration) -> Self {
+        match error {
+            FetchError::Failed(failure) => Self::Failed(failure, Retry::ByReason(pause)),
+            FetchError::Local(cause) => Self::Local(cause),
+        }
+    }
+
+    pub(crate) fn for_good(failure: Failure) -> Self {
+        Self::Failed(failure, Retry::Never)
+    }
+}
+
+impl From<FetchError> for Stop {
+    fn from(error: FetchError) -> Self {
+        Self::of_fetch(error, Duration::ZERO)
+    }
+}

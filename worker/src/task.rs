@@ -1,0 +1,265 @@
+//! A task's life.
+//!
+//! ```text
+//! url_tasks ─▶ claim ─────▶ fetch ─▶ store result and new links ─▶ mark done ─▶ ack
+//!     ▲          │          │   │
+//!     │   leased or busy  retry └──▶ store why ─▶ mark failed ─▶ nack ─▶ failed_urls
+//!     └── wait ◀─┴──────────┘
+//! ```
+//!
+//! The next place is always made safe before the last one is left.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use leveret_common::broker::{Delivery, Message, Publisher, Queue, Route, wait_queue};
+use leveret_common::record::{Failure, Outcome, Reason};
+use leveret_common::store::FailedAttempt;
+use leveret_common::task::{Task, TaskError, Token};
+use leveret_common::text::{printable, without_password};
+use leveret_common::{Crawl, Error, Result, crash};
+use tokio_util::sync::CancellationToken;
+use tracing::{debug, warn};
+
+use crate::control::Control;
+use crate::found::Found;
+use crate::gate::Lease;
+use crate::job::{Arrival, Job};
+use crate::links::Links;
+use crate::options::WorkerOptions;
+use crate::output::{Entry, Outputs};
+use crate::page::Notes;
+use crate::scrape::{Fetched, Findings, Scraper};
+use crate::stats::Stats;
+use crate::stop::{Retry, Stop};
+use crate::visit::{Claimed, Visited, Visitor};
+use crate::{policy, warnings};
+
+/// The wait of a task that this machine could not do.
+const LOCAL_WAIT: Duration = Duration::from_secs(4);
+
+/// The steps that every task of a worker goes through.
+pub(crate) struct Pipeline {
+    pub visitor: Visitor,
+    pub scraper: Scraper,
+    pub links: Links,
+    pub outputs: Outputs,
+    pub publisher: Publisher,
+    pub crawl: Crawl,
+    pub options: Arc<WorkerOptions>,
+    pub control: Arc<Control>,
+    pub stats: Arc<Stats>,
+}
+
+/// What becomes of a delivery.
+enum Verdict {
+    /// The task has ended, or this copy of it is not needed.
+    Done,
+    /// The task goes to the broker again: to a wait queue, or with no wait straight back.
+    Defer(Duration),
+    DeadLetter,
+    /// Nothing was done, and another worker or a later moment should have it.
+    HandBack,
+}
+
+enum Deferred {
+    Confirmed,
+    /// The broker blocks publishing. A backlog that raised its alarm could never drain if tasks waited for that.
+    WaitedHere,
+}
+
+impl Pipeline {
+    /// Sees one delivery through. `halt` tells tasks that have not started to go back.
+    pub(crate) async fn run(&self, mut delivery: Delivery, serial: u64, halt: &CancellationToken) -> Result<()> {
+        let message = std::mem::take(&mut delivery.body);
+        let arrival = Arrival { message: &message, serial, redelivered: delivery.redelivered };
+        let mut job = match Task::from_message(&message) {
+            Ok((task, url)) => Ok(Job::new(task, url, arrival, self.options.order, &self.crawl.ignored_params)),
+            Err(TaskError::Invalid(cause)) => Err((Token::of_message(&message), cause)),
+            // Dropping the delivery leaves it in its queue, for a worker that can read it.
+            Err(newer) => return Err(Error::Fatal(newer.to_string())),
+        };
+        drop(message);
+        loop {
+            let verdict = match &mut job {
+                Ok(job) => self.attempt(job, halt).await?,
+                Err((token, cause)) => Box::pin(self.refuse(*token, cause)).await?,
+            };
+            match (verdict, &mut job) {
+                (Verdict::Done, _) => delivery.ack(),
+                (Verdict::DeadLetter, _) => delivery.dead_letter(),
+                (Verdict::HandBack, _) | (Verdict::Defer(_), Err(_)) => delivery.hand_back(),
+                (Verdict::Defer(wait), Ok(job)) => match Box::pin(self.defer(job, wait)).await? {
+                    Deferred::Confirmed => delivery.ack(),
+                    Deferred::WaitedHere if halt.is_cancelled() => delivery.hand_back(),
+                    Deferred::WaitedHere => continue,
+                },
+            }
+            return Ok(());
+        }
+    }
+
+    async fn attempt(&self, job: &mut Job, halt: &CancellationToken) -> Result<Verdict> {
+        if let Some(wait) = job.must_wait(self.control.now()) {
+            return Ok(Verdict::Defer(wait));
+        }
+        let claimed = tokio::select! {
+            biased;
+            () = halt.cancelled() => return Ok(Verdict::HandBack),
+            claimed = self.visitor.first_claim(job) => claimed?,
+        };
+        // Most deliveries only wait, so the large state of a running task is kept apart.
+        Box::pin(async {
+            let mut lease = None;
+            let worked = AssertUnwindSafe(self.work(job, claimed, &mut lease)).catch_unwind().await;
+            let bug = || Failure::new(Reason::Crashed, "Leveret panicked on this task; the log has the cause");
+            self.conclude(job, worked.unwrap_or_else(|_| Err(Stop::for_good(bug()))), lease).await
+        })
+        .await
+    }
+
+    /// Fetches the page, then makes its record and its links safe.
+    async fn work(&self, job: &mut Job, claimed: Claimed, lease: &mut Option<Lease>) -> Result<(), Stop> {
+        let Visited { response, slot } = self.visitor.visit(job, claimed, lease).await?;
+        crash::point("fetched", &job.task.url);
+        let file = match &self.outputs.files {
+            Some(files) => Box::pin(files.store(&response, &job.target.url)).await?,
+            None => None,
+        };
+        let (entry, found) = self.scrape(Fetched { job, response: &response, file: file.as_ref() }).await?;
+        drop(response);
+        let is_in_order = slot.is_some() || self.options.concurrency == 1;
+        if let Some(lease) = lease.as_mut().filter(|_| !is_in_order) {
+            lease.give_back_permit();
+        }
+        tokio::try_join!(self.outputs.write(entry), self.follow(job, found, is_in_order))?;
+        crash::point("stored", &job.task.url);
+        Ok(())
+    }
+
+    async fn scrape(&self, page: Fetched<'_>) -> Result<(Entry, Vec<Found>), Stop> {
+        let (shape, mut notes) = (self.outputs.shape, Notes::default());
+        let room = self.outputs.memory.reserve(self.scraper.memory_for(page)).await;
+        let findings = self.scraper.scrape(page, &mut notes, |record| shape.entry(record)).await;
+        self.stats.count_fields(&notes.fields);
+        if let Some(warning) = notes.warnings.first() {
+            warnings::now_and_then(&format!("{}: {}", shown_url(page.job), printable(warning)));
+        }
+        let Findings { record, items, found } = findings?;
+        shape.check(&record).map_err(Stop::for_good)?;
+        self.stats.items.fetch_add(items as u64, Relaxed);
+        Ok((record.holding(room), found))
+    }
+
+    /// Where the order is exact, this also waits for a link that must go before the tasks that are here already.
+    async fn follow(&self, job: &Job, found: Vec<Found>, is_in_order: bool) -> Result<()> {
+        let level = |found: &Found| self.options.order.level(found.task.priority, job.stamp.depth + 1);
+        let higher = found.iter().map(level).max().filter(|level| is_in_order && *level > job.level);
+        let (arrival, epoch) =
+            (higher.map(|level| self.visitor.gate.arrival(level)), self.control.orders.borrow().epoch);
+        let published = self.links.add(job, found, epoch).await?;
+        crash::point("linked", &job.task.url);
+        if let Some(arrival) = arrival.filter(|_| published >= higher) {
+            arrival.await;
+        }
+        Ok(())
+    }
+
+    /// Writes down how the attempt ended: first in the results, then in the ledger.
+    async fn conclude(&self, job: &mut Job, worked: Result<(), Stop>, lease: Option<Lease>) -> Result<Verdict> {
+        let (outcome, verdict) = match worked {
+            Ok(()) => (Outcome::Fetched, Verdict::Done),
+            Err(Stop::Fatal(error)) => return Err(error),
+            Err(Stop::Wait(wait)) => return Ok(put_aside(job, lease.filter(|_| job.has_sent), wait)),
+            Err(Stop::Local(cause)) => {
+                warnings::now_and_then(&format!("{cause}; tasks wait, and use up no attempt"));
+                return Ok(put_aside(job, lease.filter(|_| job.has_sent), LOCAL_WAIT));
+            }
+            Err(Stop::HandBack) => return Ok(Verdict::HandBack),
+            // It may never have reached `failed_urls`.
+            Err(Stop::FailedBefore) if job.may_be_the_failed_copy() => return Ok(Verdict::DeadLetter),
+            Err(Stop::FailedBefore | Stop::Duplicate) => return Ok(Verdict::Done),
+            Err(Stop::Skipped(why)) => {
+                self.write_bare(job, Outcome::Skipped, &why).await?;
+                (Outcome::Skipped, Verdict::Done)
+            }
+            Err(Stop::Failed(failure, retry)) => match self.fail(job, &failure, retry).await? {
+                Some(wait) => return Ok(put_aside(job, lease, wait.max(Duration::from_secs(1)))),
+                None => (Outcome::Failed, Verdict::DeadLetter),
+            },
+        };
+        if let Some(lease) = lease {
+            lease.settle(job.verdict(outcome)).await?;
+        }
+        crash::point("marked", &job.task.url);
+        self.stats.count(outcome);
+        Ok(verdict)
+    }
+
+    /// Stores why the attempt failed. Returns the wait before the next, if there is to be one.
+    async fn fail(&self, job: &mut Job, failure: &Failure, retry: Retry) -> Result<Option<Duration>> {
+        let (attempt, why) =
+            (FailedAttempt::now(failure, job.attempts()), printable(&failure.to_string()).into_owned());
+        if let Some(wait) = policy::retry_delay(&self.options, failure.reason, retry, job.attempts()) {
+            debug!(url = shown_url(job), attempt = job.attempts(), "will retry: {why}");
+            self.crawl.store.note_failure(Some(job.stamp.id), None, &attempt).await?;
+            self.stats.retries.fetch_add(1, Relaxed);
+            job.retry_at(self.control.now() + wait.as_millis() as u64);
+            return Ok(Some(wait));
+        }
+        warn!(url = shown_url(job), attempts = job.attempts(), "dead letter: {why}");
+        self.write_bare(job, Outcome::Failed, failure).await?;
+        self.crawl.store.note_failure(Some(job.stamp.id), Some(job.stamp.token), &attempt).await?;
+        crash::point("explained", &job.task.url);
+        Ok(None)
+    }
+
+    async fn write_bare(&self, job: &Job, outcome: Outcome, why: &Failure) -> Result<()> {
+        let entry = self.outputs.shape.entry(&self.scraper.record_of(job, outcome, why));
+        self.outputs.write(entry).await
+    }
+
+    async fn refuse(&self, token: Token, cause: &str) -> Result<Verdict> {
+        warn!("dead letter: a message is no task: {cause}");
+        let attempt = FailedAttempt::now(&Failure::new(Reason::InvalidTask, cause), 0);
+        self.crawl.store.note_failure(None, Some(token), &attempt).await?;
+        self.stats.count(Outcome::Failed);
+        Ok(Verdict::DeadLetter)
+    }
+
+    async fn defer(&self, job: &mut Job, wait: Duration) -> Result<Deferred> {
+        if !self.publisher.is_blocked() {
+            let level = job.level;
+            let route = if wait.is_zero() {
+                Route::To(Queue::Ready(level))
+            } else {
+                Route::After { wait: wait_queue(wait), level }
+            };
+            tokio::select! {
+                confirmed = self.publisher.publish(vec![Message { route, body: job.to_message().into() }]) => {
+                    crash::point("deferred", &job.task.url);
+                    return confirmed.map(|()| Deferred::Confirmed);
+                }
+                () = self.publisher.blocked() => {}
+            }
+        }
+        job.stay_here();
+        tokio::time::sleep(wait.min(Duration::from_secs(1))).await;
+        Ok(Deferred::WaitedHere)
+    }
+}
+
+/// The lease is kept for the copy that comes back, so that no other copy starts the task afresh meanwhile.
+fn put_aside(job: &Job, lease: Option<Lease>, wait: Duration) -> Verdict {
+    if let Some(lease) = lease {
+        lease.keep_for(job.next_token, wait);
+    }
+    Verdict::Defer(wait)
+}
+
+fn shown_url(job: &Job) -> String {
+    printable(&without_password(&job.task.url)).into_owned()
+}
