@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use redis::io::tcp::TcpSettings;
 use redis::sentinel::{SentinelClient, SentinelClientBuilder, SentinelServerType};
-use redis::{Client, ConnectionInfo, IntoConnectionInfo, RedisResult, TlsCertificates, TlsMode};
+use redis::{Client, ConnectionInfo, ErrorKind, IntoConnectionInfo, RedisResult, TlsCertificates, TlsMode};
 
 const FORM: &str = "the Redis URL is not of the form redis://[USER]:PASSWORD@HOST:PORT/DB or \
                     redis+sentinel://[USER]:PASSWORD@HOST:PORT,HOST:PORT/MASTER/DB; percent-encode any of \
@@ -11,7 +11,8 @@ const FORM: &str = "the Redis URL is not of the form redis://[USER]:PASSWORD@HOS
 
 pub(super) enum Address {
     Direct(Box<Client>),
-    Sentinels(Box<SentinelClient>),
+    /// With the name of their master.
+    Sentinels(Box<SentinelClient>, String),
 }
 
 impl Address {
@@ -43,7 +44,18 @@ impl Address {
     pub(super) async fn master(&mut self) -> RedisResult<Client> {
         match self {
             Self::Direct(client) => Ok(Client::clone(client)),
-            Self::Sentinels(sentinels) => sentinels.async_get_client().await,
+            Self::Sentinels(sentinels, name) => match sentinels.async_get_client().await {
+                // The library says the same of a wrong name and of a master that is being replaced.
+                Err(error) if error.kind() == ErrorKind::MasterNameNotFoundBySentinel => {
+                    let sentinel = sentinels.async_get_sentinel_client().await?;
+                    let mut connection = sentinel.get_multiplexed_async_connection().await?;
+                    let mut ask = redis::cmd("SENTINEL");
+                    let known: Option<(String, u16)> =
+                        ask.arg("GET-MASTER-ADDR-BY-NAME").arg(&*name).query_async(&mut connection).await?;
+                    Err(known.map_or(error, |_| (ErrorKind::Io, "the master is down, or being replaced").into()))
+                }
+                found => found,
+            },
         }
     }
 }
@@ -89,5 +101,5 @@ fn sentinels(
     if let Some(ca) = ca {
         builder = builder.set_client_to_sentinel_certificates(ca.clone()).set_client_to_redis_certificates(ca);
     }
-    Ok(Address::Sentinels(Box::new(builder.build()?)))
+    Ok(Address::Sentinels(Box::new(builder.build()?), name.to_owned()))
 }
