@@ -17,7 +17,7 @@ x-leveret: &leveret
 
 services:
   rabbitmq:
-    image: rabbitmq:4
+    image: rabbitmq:4.3
     # RabbitMQ keeps its data under the host name, so a new container must have the old one's.
     hostname: rabbitmq
     restart: unless-stopped

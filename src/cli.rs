@@ -74,6 +74,19 @@ pub(crate) enum Command {
     Failed(FailedCommand),
     /// Write the newest record of each task as JSON Lines, CSV or Parquet
     Export(ExportOptions),
+    /// Check that every task of the run is in the results, in failed_urls, or still to come
+    Audit {
+        /// Folders of results, single files, or s3://BUCKET/PREFIX
+        #[arg(value_name = "SOURCE", default_value = "results")]
+        sources: Vec<String>,
+    },
+    /// Check the services and this machine for all that a crawl with these options needs
+    Doctor {
+        #[command(flatten)]
+        worker: WorkerOptions,
+        #[command(flatten)]
+        site: SiteOptions,
+    },
     /// Show what is waiting, by priority and by host
     Queue,
     /// Fetch one page, and print its record and the links that it would follow
@@ -135,24 +148,24 @@ pub(crate) enum Command {
 /// The error is a [`clap::Error`] for `--help` and for wrong usage. Any other is about the settings file.
 pub(crate) fn parse(arguments: &[OsString]) -> Result<(Cli, SettingsFile)> {
     let file = settings_path(arguments).map_or_else(|| Ok(SettingsFile::default()), |path| SettingsFile::load(&path));
-    let loaded = file.and_then(|file| Ok((export_from_output(file.apply(Cli::command())?), file)));
+    let loaded = file.and_then(|file| Ok((sources_from_output(file.apply(Cli::command())?), file)));
     // Help and version must work beside a broken file.
     let help = || Cli::command().try_get_matches_from(arguments).err().filter(|error| !error.use_stderr());
     let (command, file) = loaded.map_err(|error| help().map_or(error, Into::into))?;
     Ok((Cli::from_arg_matches(&command.try_get_matches_from(arguments)?)?, file))
 }
 
-/// With no source, `export` reads where the settings send the workers' records.
-fn export_from_output(command: clap::Command) -> clap::Command {
+/// With no source, results are read where the settings send the workers' records.
+fn sources_from_output(command: clap::Command) -> clap::Command {
     let output = command
         .find_subcommand("worker")
         .and_then(|worker| worker.get_arguments().find(|one| one.get_id() == "output"));
     let from_file = output.and_then(|output| output.get_default_values().first()?.to_str().map(String::from));
     let place = std::env::var("LEVERET_OUTPUT").ok().or(from_file);
     match place.filter(|place| place != "-" && place != "amqp" && !place.starts_with("redis:")) {
-        Some(place) => {
-            command.mut_subcommand("export", |export| export.mut_arg("sources", |one| one.default_value(place)))
-        }
+        Some(place) => ["export", "audit"].into_iter().fold(command, |command, name| {
+            command.mut_subcommand(name, |reader| reader.mut_arg("sources", |one| one.default_value(place.clone())))
+        }),
         None => command,
     }
 }

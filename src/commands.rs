@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use clap::CommandFactory;
+use leveret_common::checkup::Finding;
 use leveret_common::services::{FOLDER, Program, Services};
 use leveret_common::settings::{Global, SettingsFile};
 use leveret_common::task::Task;
@@ -14,7 +15,7 @@ use leveret_producer::{Enqueue, Schedule};
 use leveret_worker::{ExitReason, Handler, Order, Plan, Trial, Trier};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
-use tracing::{info, warn};
+use tracing::{error, info, warn};
 
 use crate::cli::{Cli, Command};
 use crate::connect::{Need, with_crawl};
@@ -60,9 +61,7 @@ pub(crate) async fn run(
         Command::Worker { worker, site } => {
             let (plan, signal) =
                 (Plan::new(&worker, &site, global, &file, handler).await.map_err(usage)?, watch_signals()?);
-            with_crawl(global, Need::Both, async |crawl| leveret_worker::run(plan, crawl, signal, None).await)
-                .await?
-                .log();
+            return with_crawl(global, Need::Both, async |crawl| crate::crawl::work(crawl, plan, signal).await).await;
         }
         Command::Try { task, .. } if Path::new(&task).is_file() => {
             return Err(Usage("`try` takes one URL, not a file".into()).into());
@@ -93,6 +92,13 @@ pub(crate) async fn run(
             // The results are whole without the services, which only have something to add.
             let _ = with_crawl(global, Need::Redis, async |crawl| exported.compare_with_ledger(crawl).await).await;
             return Ok(exported.is_whole());
+        }
+        Command::Audit { sources } => {
+            return with_crawl(global, Need::Both, async |crawl| operator::audit(crawl, &sources, format).await).await;
+        }
+        Command::Doctor { worker, site } => {
+            let plan = Plan::new(&worker, &site, global, &file, handler).await;
+            return operator::report(&examine(global, plan, worker.output.starts_with("redis:")).await, format);
         }
         Command::Queue => with_crawl(global, Need::Both, async |crawl| operator::queue(crawl, format).await).await?,
         Command::History { task } => {
@@ -144,6 +150,19 @@ pub(crate) async fn run(
     Ok(true)
 }
 
+async fn examine(global: &Global, plan: Result<Plan>, redis_holds_results: bool) -> Vec<Finding> {
+    let failure = |check, error| vec![Finding::of(check, Err::<&str, anyhow::Error>(error))];
+    let services = with_crawl(global, Need::Anything, async |crawl| {
+        Ok(operator::examine_services(crawl, redis_holds_results).await)
+    });
+    let mut findings = services.await.unwrap_or_else(|error| failure("the services", error));
+    findings.extend(match plan {
+        Ok(plan) => leveret_worker::checkup(plan).await,
+        Err(error) => failure("the settings", error),
+    });
+    findings
+}
+
 async fn steer(global: &Global, order: Steer, format: Format) -> Result<()> {
     with_crawl(global, Need::Redis, async |crawl| operator::steer(crawl, order, format).await).await
 }
@@ -167,6 +186,8 @@ async fn up(global: &Global, format: Format) -> Result<()> {
 }
 
 fn show_crawl(Crawled { enqueued, exit, status }: &Crawled, output: &str, format: Format) -> Result<bool> {
+    // With JSON the summary has only the numbers.
+    status.losses().filter(|_| format == Format::Json).inspect(|losses| error!("{losses}"));
     exit.log();
     let mut summary = serde_json::to_value(status)?;
     (summary["reason"], summary["seeds"]) = (exit.reason.name().into(), json!(enqueued));
@@ -180,12 +201,12 @@ fn show_crawl(Crawled { enqueued, exit, status }: &Crawled, output: &str, format
         operator::say("To resume, run the same command again, without --fresh and with all of its other options.")?;
     }
     let was_cut_short = matches!(exit.reason, ExitReason::Signal | ExitReason::Stopped) && !status.finished;
-    Ok(!was_cut_short && enqueued.as_ref().is_none_or(|enqueued| enqueued.is_whole()))
+    Ok(!was_cut_short && status.losses().is_none() && enqueued.as_ref().is_none_or(|enqueued| enqueued.is_whole()))
 }
 
-fn show_trial(Trial { record, follow, fetched }: &Trial, format: Format) -> Result<bool> {
+fn show_trial(Trial { record, follow, dropped, fetched }: &Trial, format: Format) -> Result<bool> {
     let mut answer = record.clone();
-    answer["follow"] = json!(follow);
+    (answer["follow"], answer["dropped"]) = (json!(follow), json!(dropped));
     format.show(&answer, || {
         // A whole body would push everything else off the screen.
         let mut short = answer.clone();

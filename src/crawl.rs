@@ -1,14 +1,14 @@
-//! `leveret crawl`: a producer and a worker in one process.
+//! `leveret worker`, and `leveret crawl`: a producer and a worker in one process.
 
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use leveret_common::Crawl;
+use leveret_common::{Crawl, losses};
 use leveret_operator::Status;
 use leveret_producer::{Enqueue, Enqueued};
-use leveret_worker::{Exit, Plan};
+use leveret_worker::{Exit, ExitReason, Plan};
 use tokio_util::sync::CancellationToken;
-use tracing::{info, warn};
+use tracing::{error, info, warn};
 
 /// A seed file that is read within this time is whole before the first request, so its priorities hold exactly.
 const HEAD_START: Duration = Duration::from_secs(3);
@@ -17,6 +17,16 @@ pub(crate) struct Crawled {
     pub enqueued: Option<Enqueued>,
     pub exit: Exit,
     pub status: Status,
+}
+
+/// Returns false if the crawl has finished, and the broker deleted a part of it.
+pub(crate) async fn work(crawl: &Crawl, plan: Plan, signal: CancellationToken) -> Result<bool> {
+    let exit = leveret_worker::run(plan, crawl, signal, None).await?;
+    let survey = if exit.reason == ExitReason::Finished { crawl.store.survey().await.ok() } else { None };
+    let losses = survey.and_then(|survey| losses::explain(survey.missing, survey.missing_letters));
+    losses.iter().for_each(|losses| error!("{losses}"));
+    exit.log();
+    Ok(losses.is_none())
 }
 
 pub(crate) async fn crawl(

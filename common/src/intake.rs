@@ -4,15 +4,19 @@
 //! claim drops.
 
 use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::future::BoxFuture;
 use tracing::warn;
 use url::Url;
 
 use crate::broker::{Message, Publisher, Queue, Route, Subscription};
+use crate::producing::Producing;
 use crate::progress::{self, Progress};
 use crate::record::Failure;
-use crate::store::{FailedAttempt, Hold, Known, LedgerKey, Mark, Store};
+use crate::store::{Edit, FailedAttempt, Known, LedgerKey, Mark, Store};
 use crate::task::{Run, Stamp, Task, Token, host_of};
 use crate::text::counted;
 use crate::{Crawl, Error, Result, crash};
@@ -21,6 +25,7 @@ use crate::{Crawl, Error, Result, crash};
 const PEEK_TIME: std::time::Duration = std::time::Duration::from_secs(3);
 
 /// A stamped task on its way in.
+#[derive(Clone)]
 pub struct Offer {
     key: LedgerKey,
     unforced_key: Option<LedgerKey>,
@@ -55,6 +60,14 @@ pub struct Intake {
     publisher: Publisher,
     /// Under a depth limit, a task that is nearer the seed than the ledger says counts as unknown.
     revisit: bool,
+    heard: Arc<Heard>,
+}
+
+/// What the ledger last said of the whole crawl.
+#[derive(Default)]
+struct Heard {
+    cleared: AtomicU64,
+    open: AtomicU64,
 }
 
 /// Tasks that have been sent, and do not count yet.
@@ -64,12 +77,13 @@ pub struct Sent {
     store: Store,
     run: Run,
     revisit: bool,
+    packed: bool,
     offers: Vec<Offer>,
 }
 
 impl Intake {
     pub fn new(crawl: &Crawl, publisher: Publisher, revisit: bool) -> Self {
-        Self { store: crawl.store.clone(), publisher, revisit }
+        Self { store: crawl.store.clone(), publisher, revisit, heard: Arc::default() }
     }
 
     /// What the ledger knows of each task, given with its depth. One that comes twice counts as queued the second time.
@@ -86,20 +100,62 @@ impl Intake {
             }
             places.push((*place, is_news));
         }
-        let known =
-            if distinct.is_empty() { Vec::new() } else { self.store.known(run, self.revisit, &distinct).await? };
-        let answer = |(place, is_news): (usize, bool)| match known[place] {
+        if distinct.is_empty() {
+            return Ok(Vec::new());
+        }
+        let known = self.store.known(run, self.revisit, &distinct).await?;
+        self.heard.cleared.store(known.cleared, Relaxed);
+        self.heard.open.store(known.open, Relaxed);
+        let answer = |(place, is_news): (usize, bool)| match known.of(place) {
             Known::No if !is_news => Known::Queued,
             known => known,
         };
         Ok(places.into_iter().map(answer).collect())
     }
 
+    /// Takes tasks that have ended out of the ledger, so that they can be sent again. Says of each whether it was there.
+    pub async fn clear(&self, edit: Edit, offers: &[Offer]) -> Result<Vec<bool>> {
+        let edited = self.store.edit(edit, &offers.iter().map(Offer::entry).collect::<Vec<_>>()).await?;
+        self.heard.cleared.store(edited.cleared, Relaxed);
+        Ok(edited.changed)
+    }
+
+    /// Parts the offers into those that queues of `most` tasks have room for, and the rest.
+    pub async fn room(&self, most: u64, offers: Vec<Offer>) -> Result<(Vec<Offer>, Vec<Offer>)> {
+        let mut room =
+            self.store.room(most, offers.iter().map(|offer| (&*offer.host, offer.level)).collect()).await?.into_iter();
+        Ok(offers.into_iter().partition(|_| room.next().unwrap_or(true)))
+    }
+
+    /// The tasks that had not ended when the ledger was last asked.
+    pub fn backlog(&self) -> u64 {
+        self.heard.open.load(Relaxed)
+    }
+
     pub fn send(&self, run: Run, offers: Vec<Offer>) -> Sent {
         let message =
             |offer: &Offer| Message { route: Route::To(Queue::Ready(offer.level)), body: offer.task.to_json().into() };
-        let confirms = Box::pin(self.publisher.publish(offers.iter().map(message).collect()));
-        Sent { confirms, store: self.store.clone(), run, revisit: self.revisit, offers }
+        self.send_as(run, offers, false, |offers| offers.iter().map(message).collect())
+    }
+
+    /// Sends the offers in the few messages that `pack` makes of them.
+    pub fn send_packed(&self, run: Run, offers: Vec<Offer>, pack: impl FnOnce(&[Offer]) -> Vec<Vec<u8>>) -> Sent {
+        let message = |body: Vec<u8>| Message { route: Route::To(Queue::Packed), body: body.into() };
+        self.send_as(run, offers, true, |offers| pack(offers).into_iter().map(message).collect())
+    }
+
+    fn send_as(
+        &self,
+        run: Run,
+        mut offers: Vec<Offer>,
+        packed: bool,
+        messages: impl FnOnce(&[Offer]) -> Vec<Message>,
+    ) -> Sent {
+        for stamp in offers.iter_mut().filter_map(|offer| offer.task.stamp.as_mut()) {
+            stamp.cleared = stamp.cleared.max(self.heard.cleared.load(Relaxed));
+        }
+        let confirms = Box::pin(self.publisher.publish(messages(&offers)));
+        Sent { confirms, store: self.store.clone(), run, revisit: self.revisit, packed, offers }
     }
 
     /// Puts something that is no task straight into `failed_urls`, for an operator to see.
@@ -115,9 +171,23 @@ impl Intake {
 
 impl Sent {
     /// Waits for the confirms, then marks the tasks queued. Returns how many they were.
-    pub async fn land(self) -> Result<u64> {
+    pub async fn land(mut self) -> Result<u64> {
+        (&mut self.confirms).await?;
+        self.mark().await
+    }
+
+    /// Like [`Sent::land`], but gives the offers back if `give_up` ends first. Some may be in their queue even so.
+    pub async fn land_unless(mut self, give_up: impl Future<Output = ()>) -> Result<Vec<Offer>> {
+        tokio::select! {
+            biased;
+            confirmed = &mut self.confirms => confirmed?,
+            () = give_up => return Ok(self.offers),
+        }
+        self.mark().await.map(|_| Vec::new())
+    }
+
+    async fn mark(self) -> Result<u64> {
         let Some(first) = self.offers.first() else { return Ok(0) };
-        self.confirms.await?;
         crash::point("published", &first.task.url);
         let marks = self.offers.iter().map(|offer| Mark {
             key: offer.key,
@@ -126,7 +196,7 @@ impl Sent {
             depth: offer.depth,
             level: offer.level,
         });
-        self.store.mark_queued(self.run, self.revisit, marks.collect()).await?;
+        self.store.mark_queued(self.run, self.revisit, self.packed, marks.collect()).await?;
         Ok(self.offers.len() as u64)
     }
 }
@@ -143,8 +213,8 @@ pub enum BeginError {
 }
 
 /// Registers a producer, and returns the run that it adds to. The queues must have been declared.
-pub async fn join(crawl: &Crawl) -> Result<(Run, Hold)> {
-    let hold = crawl.store.producing().await?;
+pub async fn join(crawl: &Crawl) -> Result<(Run, Producing)> {
+    let hold = Producing::start(crawl).await?;
     let mut run = crawl.store.survey().await?.run;
     if run == Run::default()
         && let Some(carried) = carried_run(crawl).await?
@@ -155,11 +225,16 @@ pub async fn join(crawl: &Crawl) -> Result<(Run, Hold)> {
     Ok((crawl.store.begin_run(run).await?, hold))
 }
 
-/// Checks the services, declares the queues, and joins the current run or, with `fresh`, starts the next.
-pub async fn begin(crawl: &Crawl, fresh: bool) -> Result<(Run, Hold), BeginError> {
+/// Checks the services, and declares the queues.
+pub(crate) async fn prepare(crawl: &Crawl) -> Result<()> {
     crawl.store.check_server().await?;
     crawl.store.survey().await?;
-    crawl.broker.declare().await?;
+    crawl.broker.declare().await
+}
+
+/// Checks the services, declares the queues, and joins the current run or, with `fresh`, starts the next.
+pub async fn begin(crawl: &Crawl, fresh: bool) -> Result<(Run, Producing), BeginError> {
+    prepare(crawl).await?;
     if !fresh {
         return Ok(join(crawl).await?);
     }
@@ -167,7 +242,7 @@ pub async fn begin(crawl: &Crawl, fresh: bool) -> Result<(Run, Hold), BeginError
     let (snapshot, progress) = progress::look(crawl).await?;
     let why = match progress {
         Progress::Unseeded | Progress::Finished => {
-            let hold = crawl.store.producing().await?;
+            let hold = Producing::start(crawl).await?;
             let run = crawl.store.next_run(snapshot.survey.run).await?;
             lock.release().await;
             return Ok((run, hold));

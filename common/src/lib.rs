@@ -2,17 +2,20 @@
 //!
 //! - [`task`], [`fingerprint`] and [`record`]: what travels through a crawl.
 //! - [`broker`]: RabbitMQ, which holds every task. [`store`]: Redis, which holds the ledger, leases and gates.
-//! - [`Crawl`] joins the two; [`intake`], [`dead_letters`] and [`progress`] are the steps that need both.
+//! - [`Crawl`] joins the two; [`intake`], [`producing`], [`dead_letters`], [`progress`] and [`losses`] need both.
 //! - [`services`]: the private RabbitMQ and Redis. [`settings`]: options and the settings file.
-//! - [`retry`]: waiting for a service that is away. [`net`]: the address guard, TLS and S3.
+//! - [`checkup`]: what `doctor` finds. [`retry`]: waiting for a service that is away. [`net`]: the address guard, TLS and S3.
 
 pub mod broker;
+pub mod checkup;
 pub mod crash;
 mod crawl;
 pub mod dead_letters;
 pub mod fingerprint;
 pub mod intake;
+pub mod losses;
 pub mod net;
+pub mod producing;
 pub mod progress;
 pub mod record;
 pub mod retry;
@@ -35,6 +38,9 @@ pub enum Error {
     /// Only a person can help: a wrong password, a newer format, a queue that is not ours.
     #[error("{0}")]
     Fatal(String),
+    /// The broker will never take this message, and still takes others.
+    #[error("{0}")]
+    TooLarge(String),
 }
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -2,12 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use tracing::warn;
-
-use crate::broker::Depths;
+use crate::broker::{Depth, Depths, Presence, Queue};
 use crate::store::{Report, Survey};
 use crate::task::Run;
-use crate::text::counted;
 use crate::{Crawl, Result};
 
 /// Workers report twice a second. One that takes much longer is dead or frozen, and may hold tasks.
@@ -31,7 +28,16 @@ pub enum Progress {
 
 impl Snapshot {
     pub async fn take(crawl: &Crawl) -> Result<Self> {
-        Ok(Self { survey: crawl.store.survey().await?, depths: crawl.broker.depths().await? })
+        let mut survey = crawl.store.survey().await?;
+        // A producer that Redis has not heard from may be one that alone cannot reach it.
+        if survey.silent_producers > 0 || survey.lost {
+            let present = Presence::count(&crawl.broker).await?;
+            if present == 0 {
+                crawl.store.forget_silent_producers().await?;
+            }
+            survey.producers = survey.producers.max(present);
+        }
+        Ok(Self { survey, depths: crawl.broker.depths().await? })
     }
 
     /// Tasks that have not ended. The ledger misses other clients' tasks, and the broker those between two queues.
@@ -41,15 +47,28 @@ impl Snapshot {
 
     /// The queues are empty, and no worker holds anything.
     pub fn is_quiet(&self) -> bool {
-        self.depths.occupied().next().is_none() && self.survey.workers.iter().all(|worker| worker.held == 0)
+        self.depths.occupied().next().is_none()
+            && self.depths.packed.messages == 0
+            && self.survey.workers.iter().all(|worker| worker.held == 0)
     }
 
     /// A consumer belongs to no worker that reports. It may be a frozen one that holds tasks; or it was on a node of
     /// a cluster that has died, and stays listed, with nothing, until that node is back.
-    fn has_strangers(&self) -> bool {
+    pub(crate) fn has_strangers(&self) -> bool {
         let consuming = self.survey.workers.iter().filter(|worker| worker.consuming).count();
         self.depths.ready.iter().any(|depth| depth.consumers as usize > consuming)
-            || self.depths.waits.iter().any(|depth| depth.consumers > 0)
+            || self.depths.waits.iter().chain([&self.depths.packed]).any(|depth| depth.consumers > 0)
+    }
+
+    /// The queues that may only seem empty for want of a leader. One that counts anything has answered. While the
+    /// ledger vouches for our own tasks, only the ready queues can hold others.
+    pub(crate) fn unproven(&self, is_doubtful: bool) -> Vec<Queue> {
+        let is_unproven = |(queue, depth): &(Queue, Depth)| {
+            *depth == Depth::default() && (is_doubtful || matches!(queue, Queue::Ready(_)))
+        };
+        let ready = (0..).map(Queue::Ready).zip(self.depths.ready);
+        let others = (0..).map(Queue::Wait).zip(self.depths.waits).chain([(Queue::Packed, self.depths.packed)]);
+        ready.chain(others).filter(is_unproven).map(|(queue, _)| queue).collect()
     }
 
     /// Nothing has moved from this snapshot to `later`.
@@ -77,11 +96,15 @@ pub async fn look(crawl: &Crawl) -> Result<(Snapshot, Progress)> {
         return Ok((first, Progress::Working));
     }
     let second = Snapshot::take(crawl).await?;
-    let progress = match judge(&first, &second) {
-        Some(progress) => progress,
-        None => wait_out_doubt(crawl, &second.survey).await?,
-    };
-    Ok((second, progress))
+    let judged = judge(&first, &second);
+    if judged == Some(Progress::Working) || !crawl.broker.confirm_empty(second.unproven(judged.is_none())).await? {
+        return Ok((second, Progress::Working));
+    }
+    if let Some(progress) = judged {
+        return Ok((second, progress));
+    }
+    let progress = wait_out_doubt(crawl, &second.survey).await?;
+    Ok((Snapshot { survey: crawl.store.survey().await?, ..second }, progress))
 }
 
 /// What two snapshots say, of which the first was quiet. `None` if nothing is in sight, but a task may be out of it.
@@ -99,20 +122,17 @@ async fn wait_out_doubt(crawl: &Crawl, survey: &Survey) -> Result<Progress> {
     if !left.is_zero() {
         return Ok(Progress::Doubtful(left));
     }
-    if let (false, open @ 1..) = (survey.lost, survey.total_open()) {
-        warn!(
-            "{} left the queues without being done, as in a purge; `enqueue --force` or --fresh queues such URLs again",
-            counted(open, "task")
-        );
-    }
-    Ok(Progress::Finished)
+    // A ledger that has lost data awaits tasks that were done long ago, so it cannot call any missing.
+    let is_missing = !survey.lost && survey.total_open() > 0;
+    Ok(if crawl.store.write_off(survey.activity, is_missing).await? { Progress::Finished } else { Progress::Working })
 }
 
 /// Waits until each worker has sent a report that it began after this call did.
 async fn fresh_reports(crawl: &Crawl) -> Result<bool> {
     let (start, before) = (Instant::now(), crawl.store.survey().await?.workers);
-    // The very next report may have been on its way already.
-    let is_stale = |now: &Report| before.iter().any(|then| then.id == now.id && now.beat < then.beat + 2);
+    // The very next report may have been on its way already. A worker that has sent none has taken no task.
+    let is_stale =
+        |now: &Report| now.beat > 0 && before.iter().any(|then| then.id == now.id && now.beat < then.beat + 2);
     while crawl.store.survey().await?.workers.iter().any(is_stale) {
         if start.elapsed() > REPORT_TIME {
             return Ok(false);
@@ -150,7 +170,8 @@ mod tests {
 
     #[test]
     fn any_sign_of_life_between_the_snapshots_is_work() {
-        let signs: [(&str, Change); 9] = [
+        let signs: [(&str, Change); 10] = [
+            ("a pack of links", |second| second.depths.packed.messages = 1),
             ("a ready task", |second| second.depths.ready[7].messages = 1),
             ("a waiting task", |second| second.depths.waits[15].messages = 1),
             ("a held delivery", |second| second.survey.workers[0].held = 1),

@@ -26,6 +26,9 @@ pub enum Outcome {
 #[derive(Debug, Serialize)]
 pub struct Record<'a> {
     pub id: Fingerprint,
+    /// Tells a forced task from others of the same `id`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub forced_id: Option<Fingerprint>,
     pub url: &'a str,
     pub outcome: Outcome,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -95,9 +98,11 @@ pub enum Reason {
     Handler,
     Crashed,
     Robots,
+    Proxy,
+    TooSlow,
 }
 
-const NAMES: [(Reason, &str); 13] = [
+const NAMES: [(Reason, &str); 15] = [
     (Reason::Timeout, "timeout"),
     (Reason::Dns, "dns"),
     (Reason::Connect, "connect"),
@@ -111,6 +116,8 @@ const NAMES: [(Reason, &str); 13] = [
     (Reason::Handler, "handler"),
     (Reason::Crashed, "crashed"),
     (Reason::Robots, "robots"),
+    (Reason::Proxy, "proxy"),
+    (Reason::TooSlow, "too_slow"),
 ];
 
 impl Reason {

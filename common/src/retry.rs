@@ -1,5 +1,7 @@
 //! Waits for a service that is away. This is the only file that uses the `backoff` crate.
 
+use std::collections::BTreeMap;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
@@ -7,7 +9,7 @@ use backoff::backoff::Backoff;
 use backoff::{ExponentialBackoff, ExponentialBackoffBuilder};
 use tracing::{info, warn};
 
-use crate::{Error, Result};
+use crate::{Error, Locked, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Patience {
@@ -40,17 +42,44 @@ impl Service {
     }
 }
 
+static TROUBLES: Mutex<BTreeMap<u64, String>> = Mutex::new(BTreeMap::new());
+
+/// Something that this process is waiting for. Until it is dropped, a worker reports it, and `status` shows it.
+pub struct Trouble(u64);
+
+impl Trouble {
+    pub fn new(cause: impl Into<String>) -> Self {
+        static COUNT: AtomicU64 = AtomicU64::new(0);
+        let number = COUNT.fetch_add(1, Ordering::Relaxed);
+        TROUBLES.locked().insert(number, cause.into());
+        Self(number)
+    }
+
+    /// The first few causes, once each.
+    pub fn all() -> Vec<String> {
+        let causes: std::collections::BTreeSet<String> = TROUBLES.locked().values().cloned().collect();
+        causes.into_iter().take(4).collect()
+    }
+}
+
+impl Drop for Trouble {
+    fn drop(&mut self) {
+        TROUBLES.locked().remove(&self.0);
+    }
+}
+
 /// One stretch of failures: the growing pauses between tries, and what the log says of them.
 pub struct Outage {
     service: Service,
     patience: Patience,
     pauses: Option<ExponentialBackoff>,
     logged: Option<Instant>,
+    trouble: Option<Trouble>,
 }
 
 impl Outage {
     pub fn new(service: Service, patience: Patience) -> Self {
-        Self { service, patience, pauses: None, logged: None }
+        Self { service, patience, pauses: None, logged: None, trouble: None }
     }
 
     /// Sleeps before the next try, or returns `error` if there is to be none.
@@ -68,12 +97,13 @@ impl Outage {
             warn!("{cause}; trying again until it works");
             self.logged = Some(Instant::now());
         }
+        self.trouble = Some(Trouble::new(cause));
         tokio::time::sleep(pause).await;
         Ok(())
     }
 
     pub fn end(&mut self) {
-        self.pauses = None;
+        (self.pauses, self.trouble) = (None, None);
         if self.logged.take().is_some() {
             info!("{} is back", self.service.name());
         }

@@ -40,6 +40,7 @@ pub async fn history(crawl: &Crawl, url: &str, format: Format) -> Result<()> {
             TaskState::Queued => "is queued",
             TaskState::InFlight => "is in flight",
             TaskState::Done => "is done in this run; `leveret forget` lets it be fetched again",
+            TaskState::Missing => "left its queue without being done; `leveret enqueue` adds it again",
             TaskState::Failed => "has failed in this run; `leveret failed retry --url` tries it again",
         };
         let rows = history.attempts.iter().map(|one| {

@@ -49,7 +49,7 @@ pub async fn queue(crawl: &Crawl, format: Format) -> Result<()> {
 
     let (total, ready, waiting) = (snapshot.unfinished(), depths.total_ready(), depths.total_waiting());
     let answer = json!({
-        "tasks": total, "ready": ready, "waiting": waiting, "by_priority": levels, "hosts": host_count, "by_host": hosts, "next": next,
+        "tasks": total, "ready": ready, "waiting": waiting, "packed": survey.packed, "by_priority": levels, "hosts": host_count, "by_host": hosts, "next": next,
     });
     format.show(&answer, || {
         if total == 0 {
@@ -66,12 +66,13 @@ pub async fn queue(crawl: &Crawl, format: Format) -> Result<()> {
         };
         let rows = next.iter().map(|task| [task.priority.to_string(), task.queue.clone(), task.url.clone()]);
         format!(
-            "{} of {}: {} ready, {} in wait queues, {} with workers.\n\n{}\n{}\n{}",
+            "{} of {}: {} ready, {} in wait queues{}, {} with workers.\n\n{}\n{}\n{}",
             counted(total, "task"),
             counted(host_count, "known host"),
             thousands(ready),
             thousands(waiting),
-            thousands(total - ready - waiting),
+            if survey.packed > 0 { format!(", {} in packs", thousands(survey.packed)) } else { String::new() },
+            thousands(total.saturating_sub(ready + waiting + survey.packed)),
             table([">priority", ">tasks", ">ready"], levels.iter().map(level)),
             table(["host", ">tasks", ">at least", "limited by"], hosts.iter().map(host)),
             if next.is_empty() { String::new() } else { table([">priority", "queue", "next"], rows) },

@@ -53,6 +53,12 @@ pub(crate) fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator
     rows.iter().map(line).collect()
 }
 
+/// Values after their labels, indented.
+pub(crate) fn labelled(lines: Vec<(&str, String)>) -> String {
+    let width = lines.iter().map(|(label, _)| label.len()).fold(9, usize::max);
+    lines.into_iter().map(|(label, value)| format!("  {label:width$} {value}\n")).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

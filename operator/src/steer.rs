@@ -56,7 +56,8 @@ pub async fn forget(crawl: &Crawl, urls: &[String], format: Format) -> Result<bo
         }
         if keys.len() >= 2000 || lines.peek().is_none() {
             forgotten +=
-                crawl.store.edit(Edit::Forget, &keys).await?.into_iter().filter(|changed| *changed).count() as u64;
+                crawl.store.edit(Edit::Forget, &keys).await?.changed.into_iter().filter(|changed| *changed).count()
+                    as u64;
             read += keys.drain(..).count() as u64;
         }
     }

@@ -150,6 +150,8 @@ fn an_idle_worker_outlives_a_broker_restart_a_deleted_queue_and_a_long_time_with
         tries >= 20
     });
     drop(door);
+    // A child that another test is just starting holds the socket for a moment, and Redis would then move to another port.
+    until("the port is free", || std::net::TcpStream::connect(("127.0.0.1", port)).is_err());
     assert!(site.page_count() < 200, "it pauses");
     rig.restart();
     worker.await_log("Redis is back");
@@ -327,7 +329,7 @@ fn a_purged_queue_does_not_keep_the_crawl_open_for_ever() {
     rig.ok("enqueue data:,purged");
     assert_eq!(amqp::take_all(&rig, "url_tasks").len(), 1);
     assert_eq!(rig.status()["state"], "settling");
-    rig.ok("worker --until-done --settle-time 5s").because("finished");
+    rig.run("worker --until-done --settle-time 5s").expect(1).says("1 task left RabbitMQ").says("reason=finished");
     assert_eq!(rig.ok("enqueue data:,purged --fresh --json").json()["enqueued"], 1);
 }
 

@@ -155,17 +155,8 @@ fn every_content_encoding_gives_the_same_page() {
 
 #[test]
 fn https_speaks_http2_and_refuses_an_unknown_authority() {
-    let (rig, port) = (Rig::bare(), free_port());
-    let (Some(nginx), Some(())) = (tool("nginx"), tls::certificates(&rig)) else { return };
-    let temporary =
-        ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path tmp;")).concat();
-    rig.write("nginx.conf", format!(
-        "daemon off; master_process off; pid nginx.pid; events {{}} http {{ access_log off; {temporary} server {{ \
-         listen 127.0.0.1:{port} ssl http2; ssl_certificate server.pem; ssl_certificate_key server.key; return 200 $server_protocol; }} }}"
-    ));
-    let _server =
-        Process::spawn(&mut rig.program(nginx, &format!("-e stderr -p {} -c nginx.conf", rig.path("").display())));
-    await_port(port);
+    let rig = Rig::bare();
+    let Some((_nginx, port)) = tls::nginx(&rig, "return 200 $server_protocol;") else { return };
     let line = format!("try https://localhost:{port}/ --allow-private --json");
     assert_eq!(rig.ok(&format!("{line} --ca-file ca.pem")).json()["body"], "HTTP/2.0");
     assert_eq!(rig.run(&line).expect(1).json()["reason"], "tls");

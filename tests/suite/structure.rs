@@ -31,6 +31,7 @@ fn named_from_root(source: &str, depth: usize) -> Vec<String> {
             }
         }
     }
+    names.retain(|name| !name.is_empty());
     names
 }
 

@@ -52,7 +52,9 @@ impl Job {
         let stamp = stamp
             .unwrap_or_else(|| Stamp::new(task.fingerprint(&url, ignored), Run::default(), Token::of_message(message)));
         let level = order.level(task.priority, stamp.depth);
-        let next_token = if is_foreign { Token::random() } else { stamp.token };
+        // A redelivered message may be the very copy that is about to fail, whose nack is lost. It keeps its token, so
+        // that it is known as that copy however long it has to wait.
+        let next_token = if is_foreign && (task.force || !redelivered) { Token::random() } else { stamp.token };
         Self { level, serial, is_foreign, redelivered, next_token, ..Self::alone(task, url, stamp) }
     }
 
@@ -104,6 +106,7 @@ impl Job {
 
     pub(crate) fn retry_at(&mut self, due: u64) {
         (self.stamp.attempts, self.stamp.due, self.stamp.ticket) = (self.attempts(), due, None);
+        self.stamp.robots_hop = None;
         (self.has_sent, self.elapsed) = (false, Duration::ZERO);
         self.target.restart();
     }
@@ -138,6 +141,7 @@ impl Job {
             home: self.home.clone(),
             depth: self.stamp.depth,
             level: self.level,
+            cleared: self.stamp.cleared,
         };
         Claim { task, slot, has_lease, alone: false }
     }

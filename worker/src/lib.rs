@@ -1,13 +1,14 @@
 //! Leveret's worker: one task, from delivery to verdict. A module imports only from its own layer and those below.
 //!
 //! - The process: `process` runs a worker from joining the fleet to its exit, and `trial` is `leveret try`. `plan`
-//!   checks what they were asked to do.
+//!   checks what they were asked to do, and `checkup` is this machine's part of `leveret doctor`.
 //! - The task: `task` is one task's whole life, and the only place that acks, defers or nacks it.
 //! - The steps: `visit` gets the page, with `robots`; `scrape` reads it; `links` and `output` make the results safe.
 //!   `job` is the task as they see it, `stop` is how they end it early, and `policy` says what is tried again.
 //! - The tools, which know nothing of queues: `fetch`, `gate`, `page`, `rules`, `handler` and `found`.
-//! - The base: `options`, `stats`, `cpu`, `control` and `warnings`.
+//! - The base: `options`, `stats`, `cpu`, `memory`, `control` and `warnings`.
 
+mod checkup;
 mod control;
 mod cpu;
 mod fetch;
@@ -16,6 +17,7 @@ mod gate;
 mod handler;
 mod job;
 mod links;
+mod memory;
 mod options;
 mod output;
 mod page;
@@ -34,6 +36,7 @@ mod trial;
 mod visit;
 mod warnings;
 
+pub use checkup::checkup;
 pub use control::ExitReason;
 pub use handler::{Handler, HandlerError, Link, Page, Scraped};
 pub use options::{Order, PageOptions, WorkerOptions};

@@ -65,6 +65,21 @@ pub struct PageOptions {
     /// Follow no links from pages this many links away from a seed
     #[arg(long, value_name = "N")]
     pub(crate) max_depth: Option<u32>,
+    /// Follow at most this many links of one page
+    #[arg(long, default_value_t = 10_000, value_name = "N")]
+    pub(crate) max_links: usize,
+    /// Follow links that a page or a header marks as nofollow
+    #[arg(long)]
+    pub(crate) ignore_nofollow: bool,
+    /// Follow links that look like a trap: very long ones, and those whose path repeats itself
+    #[arg(long)]
+    pub(crate) ignore_traps: bool,
+    /// The processor time that the rules may take over one page
+    #[arg(long, default_value = "10s", value_name = "TIME", value_parser = values::some_time)]
+    pub(crate) page_timeout: Duration,
+    /// Memory for pages that are being read, and for their records and links; other pages wait in temporary files
+    #[arg(long, default_value = "256MiB", value_name = "SIZE", value_parser = values::size)]
+    pub(crate) memory_budget: u64,
     /// The most decoded bytes of one response
     #[arg(long, default_value = "32MiB", value_name = "SIZE", value_parser = values::size)]
     pub(crate) max_body: u64,
@@ -86,7 +101,7 @@ pub struct PageOptions {
     /// Copies of the parser to run [default: the number of cores]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
     pub(crate) exec_processes: Option<u16>,
-    /// How long the parser may take over one page
+    /// How long your parser may take over one page
     #[arg(long, default_value = "60s", value_name = "TIME", value_parser = values::some_time)]
     pub(crate) exec_timeout: Duration,
 }
@@ -115,9 +130,9 @@ pub struct WorkerOptions {
     /// Unacked deliveries for each priority. Too few let busy hosts hide the others [default: 4 times --concurrency, and 256 or more]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
     pub(crate) prefetch: Option<u16>,
-    /// Memory for pages that are being read and stored; others wait in temporary files
-    #[arg(long, default_value = "256MiB", value_name = "SIZE", value_parser = values::size)]
-    pub(crate) memory_budget: u64,
+    /// The most tasks that links may fill the queues with. Further links wait in packs, which cost the broker far less
+    #[arg(long, default_value_t = 50_000, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    pub(crate) max_queued: u64,
     /// Requests at once to one host, across all workers; 0 is no limit [default: 4]
     #[arg(long, value_name = "N")]
     pub(crate) host_concurrency: Option<u32>,

@@ -11,7 +11,7 @@ use leveret_common::store::{HostLimits, Limits};
 
 use crate::fetch::{Fetcher, HostTables};
 use crate::handler::Handler;
-use crate::options::WorkerOptions;
+use crate::options::{PageOptions, WorkerOptions};
 use crate::output::Places;
 use crate::scrape::Scraper;
 
@@ -58,12 +58,16 @@ impl Plan {
             ("--host-budget", format!("{:?}", options.host_budget)),
             ("--ignore-param", ignored.join(",")),
         ];
+        // Named only when they are set, so that workers of releases that lack them still agree.
+        let PageOptions { ignore_nofollow, ignore_traps, .. } = options.page;
+        let switches = [("--ignore-nofollow", ignore_nofollow), ("--ignore-traps", ignore_traps)];
+        let switches = switches.into_iter().filter(|(_, is_set)| *is_set).map(|(name, _)| (name, String::new()));
         let digest =
             |(name, text): (&str, String)| (name.to_owned(), Fingerprint::digest(&[text.as_bytes()]).to_string());
         Ok(Self {
             places: Places::check(options)?,
             limits: OwnLimits { limits, file: file.path().to_owned() },
-            rules: rules.map(digest).into(),
+            rules: rules.into_iter().chain(switches).map(digest).collect(),
             options: options.clone(),
             user_agent: site.user_agent.clone(),
             fetcher,

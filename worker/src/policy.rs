@@ -3,9 +3,9 @@
 use std::time::{Duration, SystemTime};
 
 use leveret_common::record::Reason;
-use leveret_common::store::SlotReport;
+use leveret_common::store::{SlotReport, Subject};
 
-use crate::fetch::Response;
+use crate::fetch::{Purpose, Request, Response};
 use crate::options::WorkerOptions;
 use crate::stop::Retry;
 
@@ -62,6 +62,16 @@ pub(crate) fn report_failure(reason: Reason, held: Duration, is_robots: bool) ->
         Reason::Timeout | Reason::Dns | Reason::Connect => SlotReport::Unreachable(held, reason),
         Reason::Protocol if is_robots => SlotReport::Unreachable(held, reason),
         _ => SlotReport::Answered(held),
+    }
+}
+
+/// Whether a failure would be that of one page, or one that every page of the host must meet.
+pub(crate) fn subject(request: &Request, report: SlotReport) -> Subject {
+    match (request.purpose, report) {
+        (Purpose::Check, _) => Subject::Check,
+        (Purpose::Robots, _) if request.target.hop.count == 0 => Subject::Host,
+        (_, SlotReport::Unreachable(_, Reason::Dns | Reason::Connect)) => Subject::Host,
+        _ => Subject::Page,
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use leveret_common::Locked;
 use leveret_common::record::Outcome;
@@ -12,8 +12,13 @@ use leveret_common::retry::Service;
 use leveret_common::store::LATENCY_BOUNDS;
 use tokio::sync::Notify;
 
+/// Longer than a task waits before it meets the same obstacle again.
+const OBSTACLE_TIME: Duration = Duration::from_secs(8);
+
 #[derive(Default)]
 pub(crate) struct Stats {
+    /// It lacks its connections to the broker.
+    pub connecting: AtomicBool,
     pub consuming: AtomicBool,
     pub received: AtomicU64,
     /// Deliveries that are not yet settled.
@@ -23,6 +28,7 @@ pub(crate) struct Stats {
     pub items: AtomicU64,
     outcomes: [AtomicU64; 3],
     recent: Mutex<Recent>,
+    obstacle: Mutex<Option<(Instant, String)>>,
 }
 
 /// What has happened since it was last taken.
@@ -32,22 +38,31 @@ struct Recent {
     latency_sum: Duration,
     bytes: u64,
     fields: HashMap<Arc<str>, (u64, u64)>,
+    tallies: HashMap<String, u64>,
     hosts: HashMap<Arc<str>, u64>,
     /// Outcomes, retries and items as the fleet's totals know them.
     reported: [u64; 5],
 }
 
-impl Stats {
-    /// Returns the delivery's serial number.
-    pub(crate) fn count_received(&self) -> u64 {
-        self.held.fetch_add(1, Relaxed);
-        self.received.fetch_add(1, Relaxed)
-    }
+/// Counts a delivery as held until this is dropped.
+pub(crate) struct Held {
+    /// Counts the worker's deliveries.
+    pub serial: u64,
+    stats: Arc<Stats>,
+}
 
-    pub(crate) fn count_settled(&self) {
-        if self.held.fetch_sub(1, Relaxed) == 1 {
-            self.emptied.notify_one();
+impl Drop for Held {
+    fn drop(&mut self) {
+        if self.stats.held.fetch_sub(1, Relaxed) == 1 {
+            self.stats.emptied.notify_one();
         }
+    }
+}
+
+impl Stats {
+    pub(crate) fn hold(self: &Arc<Self>) -> Held {
+        self.held.fetch_add(1, Relaxed);
+        Held { serial: self.received.fetch_add(1, Relaxed), stats: self.clone() }
     }
 
     /// Ends when every delivery has been settled. Only one task may wait for that.
@@ -82,12 +97,30 @@ impl Stats {
         }
     }
 
+    /// Adds to one of the run's tallies.
+    pub(crate) fn tally(&self, name: &str, count: u64) {
+        let tallies = &mut self.recent.locked().tallies;
+        match tallies.get_mut(name) {
+            Some(total) => *total += count,
+            None => tallies.extend((count > 0).then(|| (name.to_owned(), count))),
+        }
+    }
+
+    /// Something on this machine has made a task wait.
+    pub(crate) fn note_obstacle(&self, cause: String) {
+        *self.obstacle.locked() = Some((Instant::now(), cause));
+    }
+
+    pub(crate) fn obstacle(&self) -> Option<String> {
+        self.obstacle.locked().clone().filter(|(at, _)| at.elapsed() < OBSTACLE_TIME).map(|(_, cause)| cause)
+    }
+
     /// The requests to each host since the last call.
     pub(crate) fn take_hosts(&self) -> HashMap<Arc<str>, u64> {
         std::mem::take(&mut self.recent.locked().hosts)
     }
 
-    /// What to add to the fleet's totals, and to the run's counts of fields.
+    /// What to add to the fleet's totals, and to the run's tallies.
     pub(crate) fn take_changes(&self) -> (BTreeMap<String, u64>, BTreeMap<String, u64>) {
         let [fetched, skipped, failed] = self.outcomes();
         let now = [fetched, skipped, failed, self.retries.load(Relaxed), self.items.load(Relaxed)];
@@ -105,6 +138,7 @@ impl Stats {
         ]);
         totals.retain(|_, change| *change > 0);
         let both = |(name, (tried, empty))| [(format!("tried:{name}"), tried), (format!("empty:{name}"), empty)];
-        (totals, recent.fields.drain().flat_map(both).collect())
+        let tallies = std::mem::take(&mut recent.tallies);
+        (totals, recent.fields.drain().flat_map(both).chain(tallies).collect())
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use leveret_common::Error;
-use leveret_common::record::Failure;
+use leveret_common::record::{Failure, Reason};
 
 use crate::fetch::FetchError;
 
@@ -34,7 +34,10 @@ pub(crate) enum Retry {
 
 impl From<Error> for Stop {
     fn from(error: Error) -> Self {
-        Self::Fatal(error)
+        match error {
+            Error::TooLarge(cause) => Self::for_good(Failure::new(Reason::TooLarge, cause)),
+            other => Self::Fatal(other),
+        }
     }
 }
 
@@ -44,6 +47,7 @@ impl Stop {
         match error {
             FetchError::Failed(failure) => Self::Failed(failure, Retry::ByReason(pause)),
             FetchError::Local(cause) => Self::Local(cause),
+            FetchError::Fatal(cause) => Self::Fatal(Error::Fatal(cause)),
         }
     }
 

@@ -28,7 +28,8 @@ use crate::control::Control;
 use crate::found::Found;
 use crate::gate::Lease;
 use crate::job::{Arrival, Job};
-use crate::links::Links;
+use crate::links::{Backlog, Links};
+use crate::memory::{Memory, Share};
 use crate::options::WorkerOptions;
 use crate::output::{Entry, Outputs};
 use crate::page::Notes;
@@ -36,7 +37,7 @@ use crate::scrape::{Fetched, Findings, Scraper};
 use crate::stats::Stats;
 use crate::stop::{Retry, Stop};
 use crate::visit::{Claimed, Visited, Visitor};
-use crate::{policy, warnings};
+use crate::{policy, robots, warnings};
 
 /// The wait of a task that this machine could not do.
 const LOCAL_WAIT: Duration = Duration::from_secs(4);
@@ -46,7 +47,9 @@ pub(crate) struct Pipeline {
     pub visitor: Visitor,
     pub scraper: Scraper,
     pub links: Links,
+    pub backlog: Backlog,
     pub outputs: Outputs,
+    pub memory: Memory,
     pub publisher: Publisher,
     pub crawl: Crawl,
     pub options: Arc<WorkerOptions>,
@@ -67,7 +70,7 @@ enum Verdict {
 
 enum Deferred {
     Confirmed,
-    /// The broker blocks publishing. A backlog that raised its alarm could never drain if tasks waited for that.
+    /// The broker does not take it. A backlog that raised its alarm could never drain if tasks waited for that.
     WaitedHere,
 }
 
@@ -129,7 +132,8 @@ impl Pipeline {
             Some(files) => Box::pin(files.store(&response, &job.target.url)).await?,
             None => None,
         };
-        let (entry, found) = self.scrape(Fetched { job, response: &response, file: file.as_ref() }).await?;
+        let (entry, found, _room_for_links) =
+            self.scrape(Fetched { job, response: &response, file: file.as_ref() }).await?;
         drop(response);
         let is_in_order = slot.is_some() || self.options.concurrency == 1;
         if let Some(lease) = lease.as_mut().filter(|_| !is_in_order) {
@@ -140,18 +144,19 @@ impl Pipeline {
         Ok(())
     }
 
-    async fn scrape(&self, page: Fetched<'_>) -> Result<(Entry, Vec<Found>), Stop> {
+    async fn scrape(&self, page: Fetched<'_>) -> Result<(Entry, Vec<Found>, Share), Stop> {
         let (shape, mut notes) = (self.outputs.shape, Notes::default());
-        let room = self.outputs.memory.reserve(self.scraper.memory_for(page)).await;
+        let mut room = self.memory.reserve(self.scraper.memory_for(page).await).await;
         let findings = self.scraper.scrape(page, &mut notes, |record| shape.entry(record)).await;
         self.stats.count_fields(&notes.fields);
+        notes.tallies.iter().for_each(|(name, count)| self.stats.tally(name, *count));
         if let Some(warning) = notes.warnings.first() {
             warnings::now_and_then(&format!("{}: {}", shown_url(page.job), printable(warning)));
         }
         let Findings { record, items, found } = findings?;
-        shape.check(&record).map_err(Stop::for_good)?;
         self.stats.items.fetch_add(items as u64, Relaxed);
-        Ok((record.holding(room), found))
+        let (entry, room_for_links) = (record.holding(&mut room), room.take(found.iter().map(Found::memory).sum()));
+        Ok((entry, found, room_for_links))
     }
 
     /// Where the order is exact, this also waits for a link that must go before the tasks that are here already.
@@ -173,10 +178,11 @@ impl Pipeline {
         let (outcome, verdict) = match worked {
             Ok(()) => (Outcome::Fetched, Verdict::Done),
             Err(Stop::Fatal(error)) => return Err(error),
-            Err(Stop::Wait(wait)) => return Ok(put_aside(job, lease.filter(|_| job.has_sent), wait)),
+            Err(Stop::Wait(wait)) => return Ok(put_aside(job, lease, wait)),
             Err(Stop::Local(cause)) => {
                 warnings::now_and_then(&format!("{cause}; tasks wait, and use up no attempt"));
-                return Ok(put_aside(job, lease.filter(|_| job.has_sent), LOCAL_WAIT));
+                self.stats.note_obstacle(cause);
+                return Ok(put_aside(job, lease, LOCAL_WAIT));
             }
             Err(Stop::HandBack) => return Ok(Verdict::HandBack),
             // It may never have reached `failed_urls`.
@@ -187,7 +193,7 @@ impl Pipeline {
                 (Outcome::Skipped, Verdict::Done)
             }
             Err(Stop::Failed(failure, retry)) => match self.fail(job, &failure, retry).await? {
-                Some(wait) => return Ok(put_aside(job, lease, wait.max(Duration::from_secs(1)))),
+                Some(wait) => return Ok(keep_lease(job, lease, wait.max(Duration::from_secs(1)))),
                 None => (Outcome::Failed, Verdict::DeadLetter),
             },
         };
@@ -219,7 +225,11 @@ impl Pipeline {
 
     async fn write_bare(&self, job: &Job, outcome: Outcome, why: &Failure) -> Result<()> {
         let entry = self.outputs.shape.entry(&self.scraper.record_of(job, outcome, why));
-        self.outputs.write(entry).await
+        match self.outputs.write(entry).await {
+            Err(Error::TooLarge(cause)) => warn!(url = shown_url(job), "no record is kept, since {cause}"),
+            written => written?,
+        }
+        Ok(())
     }
 
     async fn refuse(&self, token: Token, cause: &str) -> Result<Verdict> {
@@ -241,7 +251,9 @@ impl Pipeline {
             tokio::select! {
                 confirmed = self.publisher.publish(vec![Message { route, body: job.to_message().into() }]) => {
                     crash::point("deferred", &job.task.url);
-                    return confirmed.map(|()| Deferred::Confirmed);
+                    if !matches!(confirmed, Err(Error::TooLarge(_))) {
+                        return confirmed.map(|()| Deferred::Confirmed);
+                    }
                 }
                 () = self.publisher.blocked() => {}
             }
@@ -252,10 +264,15 @@ impl Pipeline {
     }
 }
 
-/// The lease is kept for the copy that comes back, so that no other copy starts the task afresh meanwhile.
+/// A task that has sent nothing yet may as well be started by any other copy.
 fn put_aside(job: &Job, lease: Option<Lease>, wait: Duration) -> Verdict {
+    keep_lease(job, lease.filter(|_| job.has_sent || job.stamp.robots_hop.is_some()), wait)
+}
+
+/// The lease is kept for the copy that comes back, so that no other copy starts the task afresh meanwhile.
+fn keep_lease(job: &Job, lease: Option<Lease>, wait: Duration) -> Verdict {
     if let Some(lease) = lease {
-        lease.keep_for(job.next_token, wait);
+        lease.keep_for(job.next_token, wait, job.stamp.robots_hop.as_ref().map(|_| robots::origin(&job.target.url)));
     }
     Verdict::Defer(wait)
 }

@@ -24,6 +24,8 @@ pub struct Trial {
     pub record: Value,
     /// The tasks that a crawl would add.
     pub follow: Vec<Value>,
+    /// The links that it would not follow, each with why.
+    pub dropped: Vec<Value>,
     pub fetched: bool,
 }
 
@@ -42,19 +44,26 @@ impl Trier {
         handler: Option<Arc<dyn Handler>>,
     ) -> Result<Self> {
         let fetcher = Fetcher::new(options, site, HostTables::load(file)?)?;
-        Ok(Self { fetcher, scraper: Scraper::new(options, file, None, handler).await?, options: options.clone() })
+        Ok(Self {
+            fetcher,
+            scraper: Scraper::new(options, file, None, handler).await?.listing_dropped(),
+            options: options.clone(),
+        })
     }
 
     pub async fn run(self, task: Task, global: &Global) -> Result<Trial> {
         let url = task.check()?;
         let id = task.fingerprint(&url, &global.ignore_param);
         let mut job = Job::alone(task, url, Stamp::new(id, Run(Utc::now().timestamp()), Token::random()));
-        let tried = self.scrape(&mut job).await;
+        let mut notes = Notes::default();
+        let tried = self.scrape(&mut job, &mut notes).await;
+        notes.warnings.iter().for_each(|warning| warn!("{warning}"));
+        let dropped = notes.dropped.iter().map(|(cause, url)| json!({ "url": url, "why": cause.name() })).collect();
         self.scraper.close().await;
         let (outcome, why) = match tried {
             Ok(Findings { record, found, .. }) => {
                 let task = |Found { url, task }| json!({ "url": url, "priority": task.priority.unwrap_or(0), "label": task.label });
-                return Ok(Trial { record, follow: found.into_iter().map(task).collect(), fetched: true });
+                return Ok(Trial { record, follow: found.into_iter().map(task).collect(), dropped, fetched: true });
             }
             Err(Stop::Skipped(why)) => (Outcome::Skipped, why),
             Err(Stop::Failed(why, _)) => (Outcome::Failed, why),
@@ -64,18 +73,17 @@ impl Trier {
                 bail!("the page was left to a queue, and `try` has none")
             }
         };
-        Ok(Trial { record: json!(self.scraper.record_of(&job, outcome, &why)), follow: Vec::new(), fetched: false })
+        Ok(Trial {
+            record: json!(self.scraper.record_of(&job, outcome, &why)),
+            follow: Vec::new(),
+            dropped,
+            fetched: false,
+        })
     }
 
-    async fn scrape(&self, job: &mut Job) -> Result<Findings<Value>, Stop> {
-        let (response, mut notes) = (self.fetch(job).await?, Notes::default());
-        let page = Fetched { job, response: &response, file: None };
-        let findings = self.scraper.scrape(page, &mut notes, |record| json!(record)).await;
-        notes.warnings.iter().for_each(|warning| warn!("{warning}"));
-        if notes.trapped > 0 {
-            warn!("{} links look like a trap, and would not be followed", notes.trapped);
-        }
-        findings
+    async fn scrape(&self, job: &mut Job, notes: &mut Notes) -> Result<Findings<Value>, Stop> {
+        let response = self.fetch(job).await?;
+        self.scraper.scrape(Fetched { job, response: &response, file: None }, notes, |record| json!(record)).await
     }
 
     async fn fetch(&self, job: &mut Job) -> Result<Response, Stop> {

@@ -84,7 +84,7 @@ impl Link {
 }
 
 #[expect(clippy::result_large_err, reason = "lapin sets the type")]
-fn dial(uri: &AMQPUri, ca: Option<&str>, kept: &Mutex<Option<TcpStream>>) -> HandshakeResult {
+pub(super) fn dial(uri: &AMQPUri, ca: Option<&str>, kept: &Mutex<Option<TcpStream>>) -> HandshakeResult {
     let mut socket = Err(io::Error::other("the name has no address"));
     for address in (uri.authority.host.as_str(), uri.authority.port).to_socket_addrs()? {
         socket = socket.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIME));
@@ -106,6 +106,16 @@ fn soft_error(error: &lapin::Error) -> Option<AMQPSoftError> {
     Some(soft.clone())
 }
 
+/// The broker's own words. They alone tell its limits apart, which share their codes with other refusals.
+fn words(error: &lapin::Error) -> &str {
+    if let ErrorKind::ProtocolError(error) = error.kind() { error.get_message().as_str() } else { "" }
+}
+
+/// The most bytes of a message, if that is what the broker complains of.
+pub(super) fn message_limit(error: &lapin::Error) -> Option<usize> {
+    words(error).split_once("message size")?.1.rsplit(' ').next()?.parse().ok()
+}
+
 impl Node {
     pub(super) async fn call<T>(&self, call: impl Future<Output = lapin::Result<T>>) -> Result<T> {
         timeout(CALL_TIME, call).await.map_err(|_| self.silent())?.map_err(|error| self.error(&error))
@@ -114,6 +124,12 @@ impl Node {
     /// Like [`Node::call`], for declaring `name`, which may exist in another form.
     pub(super) async fn declare<T>(&self, name: &str, call: impl Future<Output = lapin::Result<T>>) -> Result<T> {
         timeout(CALL_TIME, call).await.map_err(|_| self.silent())?.map_err(|error| match soft_error(&error) {
+            Some(AMQPSoftError::PRECONDITIONFAILED) if words(&error).contains("queue limit") => Error::Fatal(format!(
+                "RabbitMQ allows no more queues ({}), and a crawl needs {}; raise the limit, or delete queues that \
+                 nothing uses",
+                words(&error),
+                super::Queue::all().count()
+            )),
             Some(AMQPSoftError::PRECONDITIONFAILED) => Error::Fatal(format!(
                 "`{name}` exists in RabbitMQ with other arguments than Leveret's, and was left untouched ({error}); \
                  give this crawl another --name, or delete it if nothing else uses it"
@@ -136,6 +152,10 @@ impl Node {
                 "RabbitMQ at {} refused access ({error}); give the user configure, write and read permissions",
                 self.0
             )),
+            _ if words(error).contains("consumers per channel") => Error::Fatal(format!(
+                "RabbitMQ at {} allows too few consumers a channel ({error}); set consumer_max_per_channel to 10 or more",
+                self.0
+            )),
             _ => self.away(error),
         }
     }
@@ -146,6 +166,10 @@ impl Node {
             ErrorKind::ProtocolError(refusal) => match refusal.kind() {
                 AMQPErrorKind::Soft(AMQPSoftError::ACCESSREFUSED) => {
                     format!("refused the password of user `{user}`; correct it in AMQP_URL or --amqp-url")
+                }
+                AMQPErrorKind::Hard(AMQPHardError::NOTALLOWED) if words(error).contains("connection limit") => {
+                    let cause = format!("its connection limit is reached ({})", words(error));
+                    return self.away(cause + "; raise it, or run fewer workers, which take three each");
                 }
                 AMQPErrorKind::Hard(AMQPHardError::NOTALLOWED) => format!(
                     "does not let user `{user}` into the virtual host `{}`; create it or grant access",

@@ -1,7 +1,10 @@
 //! RabbitMQ, which holds every task. This is the only module that uses lapin.
 
+mod checkup;
 mod link;
+mod presence;
 mod publisher;
+mod settler;
 mod subscription;
 mod topology;
 
@@ -13,8 +16,9 @@ use lapin::uri::AMQPUri;
 use tokio::sync::Mutex;
 
 use link::Link;
+pub(crate) use presence::Presence;
 pub use publisher::{Message, Publisher};
-pub use subscription::{Delivery, Subscription};
+pub use subscription::{Delivery, LOOK_STEP, Subscription};
 pub use topology::{Depth, Depths, Queue, Route, WAITS, wait_queue};
 
 use crate::retry::{Patience, Service, patiently};
@@ -50,6 +54,11 @@ impl Broker {
         Ok(Self { inner: Arc::new(inner), patience: Patience::Brief })
     }
 
+    /// The same broker, for a caller that waits out outages itself.
+    pub fn impatient(&self) -> Self {
+        Self { patience: Patience::Brief, ..self.clone() }
+    }
+
     /// Connects to the first node that answers.
     async fn link(&self, purpose: &str) -> Result<Link> {
         let Inner { nodes, preferred, ca, .. } = &*self.inner;
@@ -65,7 +74,10 @@ impl Broker {
                 Err(fatal) => return Err(fatal),
             }
         }
-        Err(Error::Away(format!("{} (start it, set AMQP_URL, or run `leveret up`)", causes.join("; "))))
+        let causes = causes.join("; ");
+        let remedy =
+            if causes.contains("connection limit") { "" } else { " (start it, set AMQP_URL, or run `leveret up`)" };
+        Err(Error::Away(causes + remedy))
     }
 
     async fn control<T>(&self, call: impl for<'a> Fn(&'a mut Link, &'a str) -> Call<'a, T>) -> Result<T> {
@@ -94,6 +106,11 @@ impl Broker {
 
     pub async fn depths(&self) -> Result<Depths> {
         self.control(|link, prefix| Box::pin(topology::depths(link, prefix))).await
+    }
+
+    /// Asks queues that were counted as empty for a message. It fails while one of them has no leader.
+    pub(crate) async fn confirm_empty(&self, queues: Vec<Queue>) -> Result<bool> {
+        self.control(|link, prefix| Box::pin(topology::confirm_empty(link, prefix, queues.clone()))).await
     }
 
     /// Fails if a queue of the crawl's has other arguments than ours, and so may be someone else's.

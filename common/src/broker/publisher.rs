@@ -12,9 +12,10 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 use tracing::{info, warn};
 
-use super::link::{CALL_TIME, Link};
-use super::{Broker, Queue, Route, topology};
-use crate::retry::{Outage, Patience, Service};
+use super::link::{CALL_TIME, Link, message_limit};
+use super::{Broker, Queue, Route};
+use crate::retry::{Outage, Patience, Service, Trouble};
+use crate::text::thousands;
 use crate::{Error, Result};
 
 const PERSISTENT: u8 = 2;
@@ -28,52 +29,91 @@ pub struct Message {
 }
 
 struct Request {
+    /// Those that are not yet confirmed.
     messages: Vec<Message>,
     confirmed: oneshot::Sender<Result<()>>,
+}
+
+enum Order {
+    Publish(Request),
+    Connect(oneshot::Sender<Result<()>>),
+    Disconnect,
+}
+
+/// Why the broker takes no messages.
+#[derive(Clone, Copy, Default)]
+struct Refusal {
+    alarm: bool,
+    full_queue: bool,
 }
 
 /// A handle to the task that owns the channel: lapin numbers confirms and queues frames in two steps.
 #[derive(Clone)]
 pub struct Publisher {
-    requests: mpsc::UnboundedSender<Request>,
-    blocked: watch::Receiver<bool>,
+    orders: mpsc::UnboundedSender<Order>,
+    refusal: watch::Receiver<Refusal>,
+}
+
+async fn answer(wait: oneshot::Receiver<Result<()>>) -> Result<()> {
+    wait.await.unwrap_or_else(|_| Err(Error::Fatal("the publisher has stopped".to_owned())))
 }
 
 impl Publisher {
     /// It has a connection of its own, since one that the broker blocks cannot even ack.
     pub fn start(broker: &Broker) -> Self {
-        let (requests, inbox) = mpsc::unbounded_channel();
-        let (report, blocked) = watch::channel(false);
-        tokio::spawn(Owner { broker: broker.clone(), open: None, blocked: report }.run(inbox));
-        Self { requests, blocked }
+        let ((orders, inbox), (report, refusal)) = (mpsc::unbounded_channel(), watch::channel(Refusal::default()));
+        let (broker, alarm) = (broker.impatient(), Alarm { report, trouble: None });
+        tokio::spawn(Owner { broker, open: None, alarm, pending: Vec::new(), largest: usize::MAX }.run(inbox));
+        Self { orders, refusal }
     }
 
     /// Queues the messages now, in order. The future ends when the broker has confirmed them all, however long that
-    /// takes; after a lost connection some may be in their queue twice.
+    /// takes; after a lost connection some may be in their queue twice. If one is too large for the broker, that is
+    /// the error, and any of the others may have been published.
     pub fn publish(&self, messages: Vec<Message>) -> impl Future<Output = Result<()>> + use<> {
         let (confirmed, confirmation) = oneshot::channel();
         if messages.is_empty() {
             let _ = confirmed.send(Ok(()));
         } else {
-            let _ = self.requests.send(Request { messages, confirmed });
+            let _ = self.orders.send(Order::Publish(Request { messages, confirmed }));
         }
-        async { confirmation.await.unwrap_or_else(|_| Err(Error::Fatal("the publisher has stopped".to_owned()))) }
+        answer(confirmation)
+    }
+
+    /// Tries once to connect now, and not only when there is something to publish.
+    pub async fn connect(&self) -> Result<()> {
+        let (connected, wait) = oneshot::channel();
+        let _ = self.orders.send(Order::Connect(connected));
+        answer(wait).await
+    }
+
+    /// Gives the connection back if it is idle, for when the broker has too few to go round.
+    pub fn disconnect(&self) {
+        let _ = self.orders.send(Order::Disconnect);
     }
 
     pub fn is_blocked(&self) -> bool {
-        *self.blocked.borrow()
+        let Refusal { alarm, full_queue } = *self.refusal.borrow();
+        alarm || full_queue
     }
 
-    /// Ends when a memory or disk alarm blocks publishing.
+    /// Ends when an alarm or a full queue holds up publishing.
     pub async fn blocked(&self) {
-        let _ = self.blocked.clone().wait_for(|blocked| *blocked).await;
+        let _ = self.refusal.clone().wait_for(|refusal| refusal.alarm || refusal.full_queue).await;
+    }
+
+    pub async fn queue_full(&self) {
+        let _ = self.refusal.clone().wait_for(|refusal| refusal.full_queue).await;
     }
 }
 
 struct Owner {
     broker: Broker,
     open: Option<Open>,
-    blocked: watch::Sender<bool>,
+    alarm: Alarm,
+    pending: Vec<Request>,
+    /// The most bytes of a message, once the broker has said so.
+    largest: usize,
 }
 
 struct Open {
@@ -82,19 +122,24 @@ struct Open {
 }
 
 impl Owner {
-    async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Request>) {
-        while let Some(first) = self.next_request(&mut inbox).await {
-            let mut size = first.messages.len();
-            let mut requests = vec![first];
-            while let Some(next) = (size < WINDOW).then(|| inbox.try_recv().ok()).flatten() {
-                size += next.messages.len();
-                requests.push(next);
+    async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Order>) {
+        let mut outage = Outage::new(Service::Broker, Patience::Forever);
+        loop {
+            if self.pending.is_empty() {
+                outage.end();
+                let Some(order) = self.next_order(&mut inbox).await else { break };
+                self.obey(order).await;
             }
-            requests.retain(|request| !request.confirmed.is_closed());
-            let messages = requests.iter_mut().flat_map(|request| request.messages.drain(..)).collect();
-            let result = self.deliver(messages).await;
-            for request in requests {
-                let _ = request.confirmed.send(result.clone());
+            let mut size = 0;
+            while let Some(order) = (size < WINDOW).then(|| inbox.try_recv().ok()).flatten() {
+                size += self.obey(order).await;
+            }
+            let result = self.deliver().await;
+            self.settle(|request| request.messages.is_empty().then_some(Ok(())));
+            if let Err(error) = result
+                && let Err(fatal) = outage.wait(error).await
+            {
+                self.settle(|_| Some(Err(fatal.clone())));
             }
         }
         if let Some(open) = self.open {
@@ -102,13 +147,42 @@ impl Owner {
         }
     }
 
+    /// Returns how many messages it added.
+    async fn obey(&mut self, order: Order) -> usize {
+        match order {
+            Order::Publish(request) => {
+                let count = request.messages.len();
+                self.pending.push(request);
+                return count;
+            }
+            Order::Connect(connected) => _ = connected.send(connect(&mut self.open, &self.broker).await.map(drop)),
+            Order::Disconnect if self.pending.is_empty() => self.disconnect(),
+            Order::Disconnect => {}
+        }
+        0
+    }
+
+    /// Answers the requests that `result` has an answer for, and forgets those that nobody waits for.
+    fn settle(&mut self, result: impl Fn(&Request) -> Option<Result<()>>) {
+        for request in std::mem::take(&mut self.pending).into_iter().filter(|request| !request.confirmed.is_closed()) {
+            match result(&request) {
+                Some(result) => _ = request.confirmed.send(result),
+                None => self.pending.push(request),
+            }
+        }
+        if self.pending.is_empty() {
+            self.alarm.note_full_queue(false);
+        }
+    }
+
     /// Alarms come and go, and connections break, while there is nothing to publish too.
-    async fn next_request(&mut self, inbox: &mut mpsc::UnboundedReceiver<Request>) -> Option<Request> {
+    async fn next_order(&mut self, inbox: &mut mpsc::UnboundedReceiver<Order>) -> Option<Order> {
         while let Some(open) = &mut self.open {
             tokio::select! {
-                request = inbox.recv() => return request,
+                order = inbox.recv() => return order,
                 Some(event) = open.events.next() => {
-                    if let Some(Event::Error(_)) = note_alarm(event, &self.blocked) {
+                    if let Some(Event::Error(_)) = self.alarm.note(event) {
+                        Service::Broker.count_reconnect();
                         self.disconnect();
                     }
                 }
@@ -118,47 +192,59 @@ impl Owner {
     }
 
     fn disconnect(&mut self) {
-        if self.open.take().is_some() {
-            Service::Broker.count_reconnect();
-        }
-        self.blocked.send_replace(false);
+        self.open = None;
+        self.alarm.set(None);
     }
 
-    async fn deliver(&mut self, messages: Vec<Message>) -> Result<()> {
-        let mut outage = Outage::new(Service::Broker, Patience::Forever);
-        while let Err(error) = self.try_deliver(&messages).await {
-            self.disconnect();
-            outage.wait(error).await?;
-            // Whatever failed may have been a deleted queue.
-            match self.declare(&messages).await {
-                Ok(()) | Err(Error::Away(_)) => {}
-                fatal => return fatal,
-            }
+    /// One try at all that is pending.
+    async fn deliver(&mut self) -> Result<()> {
+        let largest = self.largest;
+        self.settle(|request| {
+            let size = request.messages.iter().map(|message| message.body.len()).find(|size| *size > largest)?;
+            let [size, largest] = [size, largest].map(|bytes| thousands(bytes as u64));
+            Some(Err(Error::TooLarge(format!(
+                "a message has {size} bytes, and RabbitMQ takes {largest}; raise its max_message_size"
+            ))))
+        });
+        if self.pending.is_empty() {
+            return Ok(());
         }
-        outage.end();
-        Ok(())
-    }
-
-    async fn declare(&mut self, messages: &[Message]) -> Result<()> {
-        let (mut link, prefix) = (self.broker.link("control").await?, &self.broker.inner.prefix);
-        if messages.iter().any(|message| message.route == Route::To(Queue::Results)) {
-            topology::declare_results(&mut link, prefix).await?;
-        }
-        topology::declare(&mut link, prefix).await?;
-        link.close().await;
-        Ok(())
-    }
-
-    /// lapin cannot tell which message a return belongs to, so a window counts as a whole or not at all.
-    async fn try_deliver(&mut self, messages: &[Message]) -> Result<()> {
-        let Open { link, events } = match &mut self.open {
-            Some(open) => open,
-            closed => {
-                let link = self.broker.link("publisher").await?;
-                link.node.call(link.channel.confirm_select(Default::default())).await?;
-                closed.insert(Open { events: Box::pin(link.connection.events_listener()), link })
-            }
+        let mut taken = match self.send().await {
+            Ok(taken) => taken.into_iter(),
+            Err(error) => return self.recover(error).await,
         };
+        self.pending.iter_mut().for_each(|request| request.messages.retain(|_| taken.next() == Some(false)));
+        let refused = self.pending.iter().find_map(|request| request.messages.first()).map(|message| message.route);
+        self.alarm.note_full_queue(refused.is_some());
+        let Some(queue) = refused.map(Route::queue) else { return Ok(()) };
+        Err(Error::Away(format!(
+            "RabbitMQ refuses messages for `{}`, which is full or has no leader; lift any policy's max-length from it",
+            self.broker.queue_name(queue)
+        )))
+    }
+
+    async fn recover(&mut self, error: Error) -> Result<()> {
+        let was_open = self.open.is_some();
+        self.disconnect();
+        if let Error::TooLarge(_) = error {
+            return Ok(());
+        }
+        if was_open {
+            Service::Broker.count_reconnect();
+            // Whatever failed may have been a deleted queue.
+            let mut messages = self.pending.iter().flat_map(|request| &request.messages);
+            if messages.any(|message| message.route == Route::To(Queue::Results)) {
+                self.broker.declare_results().await?;
+            }
+            self.broker.declare().await?;
+        }
+        Err(error)
+    }
+
+    /// Says of each pending message whether its queue took it. lapin cannot tell which message a return belongs to, so
+    /// after one of those none counts.
+    async fn send(&mut self) -> Result<Vec<bool>> {
+        let Open { link, events } = connect(&mut self.open, &self.broker).await?;
         let (channel, prefix) = (&link.channel, &self.broker.inner.prefix);
         let publish = |message: &Message| {
             let (message, options) = (message.clone(), BasicPublishOptions { mandatory: true, immediate: false });
@@ -168,41 +254,87 @@ impl Owner {
                 channel.basic_publish(&exchange, &key, options, &message.body, properties).await?.await
             }
         };
-        let mut confirms: FuturesOrdered<_> = messages.iter().map(publish).collect();
-        let (mut heard, mut deadline) = (false, std::pin::pin!(sleep_until(Instant::now() + CALL_TIME)));
-        loop {
+        let mut confirms: FuturesOrdered<_> =
+            self.pending.iter().flat_map(|request| &request.messages).map(publish).collect();
+        let (mut taken, mut heard) = (Vec::new(), false);
+        let mut deadline = std::pin::pin!(sleep_until(Instant::now() + CALL_TIME));
+        let error = loop {
             tokio::select! {
                 biased;
                 confirm = confirms.next() => match confirm {
-                    None => return Ok(()),
-                    Some(Ok(Confirmation::Ack(None))) => heard = true,
-                    Some(Ok(_)) => return Err(link.node.away("a queue is missing or refused a message")),
-                    Some(Err(error)) => return Err(link.node.error(&error)),
+                    None => return Ok(taken),
+                    Some(Ok(confirm @ (Confirmation::Ack(None) | Confirmation::Nack(None)))) => {
+                        taken.push(confirm.is_ack());
+                        heard = true;
+                    }
+                    Some(Ok(_)) => return Err(link.node.away("a queue is missing")),
+                    Some(Err(error)) => break error,
                 },
-                Some(event) = events.next() => match note_alarm(event, &self.blocked) {
-                    Some(Event::Error(error)) => return Err(link.node.error(&error)),
+                Some(event) = events.next() => match self.alarm.note(event) {
+                    Some(Event::Error(error)) => break error,
                     _ => heard = true,
                 },
                 () = &mut deadline => {
-                    if !std::mem::take(&mut heard) && !*self.blocked.borrow() {
+                    let is_awaited = self.pending.iter().any(|request| !request.confirmed.is_closed());
+                    if !(std::mem::take(&mut heard) || self.alarm.trouble.is_some() && is_awaited) {
                         return Err(link.node.silent());
                     }
                     deadline.as_mut().reset(Instant::now() + CALL_TIME);
                 }
             }
+        };
+        // The messages behind the one that closed the channel fail for that alone, and may be heard of first.
+        let mut errors = vec![error];
+        while let Some(Some(event)) = futures_util::FutureExt::now_or_never(events.next()) {
+            errors.extend(if let Event::Error(error) = event { Some(error) } else { None });
         }
+        let error = link.node.error(&errors[0]);
+        let Some(largest) = errors.iter().find_map(message_limit) else { return Err(error) };
+        self.largest = largest;
+        Err(Error::TooLarge(error.to_string()))
     }
 }
 
-/// Takes note of an alarm's start or end. Returns any other event.
-fn note_alarm(event: Event, blocked: &watch::Sender<bool>) -> Option<Event> {
-    match &event {
-        Event::ConnectionBlocked(reason) => {
-            warn!("RabbitMQ is blocking publishers, because it is {reason}; waiting until that clears");
+async fn connect<'a>(open: &'a mut Option<Open>, broker: &Broker) -> Result<&'a mut Open> {
+    Ok(match open {
+        Some(open) => open,
+        closed => {
+            let link = broker.link("publisher").await?;
+            link.node.call(link.channel.confirm_select(Default::default())).await?;
+            closed.insert(Open { events: Box::pin(link.connection.events_listener()), link })
         }
-        Event::ConnectionUnblocked => info!("RabbitMQ takes messages again"),
-        _ => return Some(event),
+    })
+}
+
+struct Alarm {
+    report: watch::Sender<Refusal>,
+    trouble: Option<Trouble>,
+}
+
+impl Alarm {
+    /// Takes note of an alarm's start or end. Returns any other event.
+    fn note(&mut self, event: Event) -> Option<Event> {
+        match event {
+            Event::ConnectionBlocked(reason) => {
+                let cause = format!("RabbitMQ is blocking publishers, because it is {reason}");
+                warn!("{cause}; waiting until that clears");
+                self.set(Some(Trouble::new(cause + "; give it more")));
+            }
+            Event::ConnectionUnblocked => {
+                info!("RabbitMQ takes messages again");
+                self.set(None);
+            }
+            other => return Some(other),
+        }
+        None
     }
-    blocked.send_replace(matches!(event, Event::ConnectionBlocked(_)));
-    None
+
+    fn set(&mut self, trouble: Option<Trouble>) {
+        self.report.send_modify(|refusal| refusal.alarm = trouble.is_some());
+        self.trouble = trouble;
+    }
+
+    fn note_full_queue(&self, is_full: bool) {
+        self.report.send_if_modified(|refusal| std::mem::replace(&mut refusal.full_queue, is_full) != is_full);
+    }
 }

@@ -3,8 +3,9 @@
 use std::time::{Duration, Instant};
 
 use lapin::ExchangeKind;
-use lapin::options::{ExchangeDeclareOptions, QueueDeclareOptions};
+use lapin::options::{BasicNackOptions, ExchangeDeclareOptions, QueueDeclareOptions};
 use lapin::types::{AMQPValue, FieldTable};
+use tokio::time::timeout;
 
 use super::link::Link;
 use crate::task::MAX_PRIORITY;
@@ -18,6 +19,7 @@ pub const WAITS: u8 = 16;
 const AGE_OF_SAFETY: Duration = Duration::from_secs(2);
 /// A quorum queue that is too busy to count its messages in this time is reported as empty, so it is asked again.
 const COUNT_TIME: Duration = Duration::from_millis(250);
+const LEADER_TIME: Duration = Duration::from_secs(5);
 const MOST_COUNTS: usize = 40;
 /// Brokers disagree on how to say "no limit", and every look at a queue counts as a delivery.
 const DELIVERY_LIMIT: i64 = 2_000_000_000;
@@ -28,6 +30,8 @@ pub enum Queue {
     Ready(u8),
     /// Holds a task for two to this power, in seconds.
     Wait(u8),
+    /// Links that wait, many to a message, until the backlog has room for them.
+    Packed,
     Failed,
     Results,
 }
@@ -48,8 +52,11 @@ pub fn wait_queue(wait: Duration) -> u8 {
 }
 
 impl Queue {
-    fn all() -> impl Iterator<Item = Self> {
-        [Self::Failed].into_iter().chain((0..=MAX_PRIORITY).map(Self::Ready)).chain((0..WAITS).map(Self::Wait))
+    pub(super) fn all() -> impl Iterator<Item = Self> {
+        [Self::Failed, Self::Packed]
+            .into_iter()
+            .chain((0..=MAX_PRIORITY).map(Self::Ready))
+            .chain((0..WAITS).map(Self::Wait))
     }
 
     pub(super) fn name(self, prefix: &str) -> String {
@@ -57,17 +64,19 @@ impl Queue {
             Self::Ready(0) => format!("{prefix}url_tasks"),
             Self::Ready(level) => format!("{prefix}url_tasks.p{level}"),
             Self::Wait(power) => format!("{prefix}url_tasks.wait.{}s", 1u32 << power),
+            Self::Packed => format!("{prefix}url_tasks.packed"),
             Self::Failed => format!("{prefix}failed_urls"),
             Self::Results => format!("{prefix}url_results"),
         }
     }
 
-    fn arguments(self, prefix: &str) -> FieldTable {
+    pub(super) fn arguments(self, prefix: &str) -> FieldTable {
         let text = |text: &str| AMQPValue::LongString(text.into());
         let mut arguments = vec![("x-queue-type", text("quorum")), ("x-delivery-limit", DELIVERY_LIMIT.into())];
         match self {
             Self::Ready(_) => arguments.push(("x-dead-letter-routing-key", text(&Self::Failed.name(prefix)))),
             Self::Wait(power) => arguments.push(("x-message-ttl", (1000i64 << power).into())),
+            Self::Packed => arguments.push(("x-overflow", text("reject-publish"))),
             Self::Failed | Self::Results => {}
         }
         if matches!(self, Self::Ready(_) | Self::Wait(_)) {
@@ -84,6 +93,14 @@ impl Queue {
 }
 
 impl Route {
+    /// The queue that a message gets to first.
+    pub(super) fn queue(self) -> Queue {
+        match self {
+            Self::To(queue) => queue,
+            Self::After { wait, .. } => Queue::Wait(wait),
+        }
+    }
+
     /// The exchange and the routing key. A wait queue's fanout exchange keeps the key for the way back.
     pub(super) fn address(self, prefix: &str) -> (String, String) {
         match self {
@@ -104,6 +121,7 @@ pub struct Depth {
 pub struct Depths {
     pub ready: [Depth; MAX_PRIORITY as usize + 1],
     pub waits: [Depth; WAITS as usize],
+    pub packed: Depth,
     pub failed: Depth,
 }
 
@@ -149,10 +167,32 @@ pub(super) async fn depths(link: &mut Link, prefix: &str) -> Result<Depths> {
         match queue {
             Queue::Ready(level) => depths.ready[usize::from(level)] = depth,
             Queue::Wait(power) => depths.waits[usize::from(power)] = depth,
+            Queue::Packed => depths.packed = depth,
             Queue::Failed | Queue::Results => depths.failed = depth,
         }
     }
     Ok(depths)
+}
+
+/// Whether `queues` are really empty. One that has no leader counts its messages as none, and only fails to answer a get.
+pub(super) async fn confirm_empty(link: &mut Link, prefix: &str, queues: Vec<Queue>) -> Result<bool> {
+    for name in queues.into_iter().map(|queue| queue.name(prefix)) {
+        let channel = link.channel.clone();
+        match timeout(LEADER_TIME, link.probe(channel.basic_get(&name, Default::default()))).await {
+            Ok(Ok(Some(Some(message)))) => {
+                let back = BasicNackOptions { multiple: false, requeue: true };
+                return link.node.call(channel.basic_nack(message.delivery_tag, back)).await.map(|()| false);
+            }
+            Ok(Ok(_)) => {}
+            Ok(Err(fatal @ Error::Fatal(_))) => return Err(fatal),
+            Ok(Err(_)) | Err(_) => {
+                let cause =
+                    format!("`{name}` does not answer, and may hold tasks; if it has no leader, bring its nodes back");
+                return Err(link.node.away(cause));
+            }
+        }
+    }
+    Ok(true)
 }
 
 fn marker(prefix: &str, format: u32) -> String {

@@ -1,7 +1,8 @@
-//! Reviews `failed_urls`. A review holds the dead letters unacked, so whatever happens to it, none is lost.
+//! Reviews `failed_urls`. A dead letter is acked only when it is safe again, so whatever happens to a review, none is lost.
 
 mod filter;
 
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use chrono::{DateTime, Utc};
@@ -11,17 +12,19 @@ use tracing::info;
 pub use filter::Filter;
 
 use crate::broker::{Delivery, Message, Publisher, Queue, Route, Subscription};
-use crate::intake::{self, BeginError, Intake, Offer};
+use crate::intake::{self, Intake, Offer};
+use crate::producing::Producing;
 use crate::record::Reason;
-use crate::store::{Edit, FailedAttempt, Hold};
-use crate::task::{Stamp, Task, Token, host_of};
+use crate::store::{Edit, FailedAttempt, LedgerKey};
+use crate::task::{Run, Stamp, Task, Token, host_of};
 use crate::text::{excerpt, without_password};
 use crate::{Crawl, Error, Result, crash};
 
-const BATCH: usize = 2000;
 /// The reason of a dead letter whose details Redis has lost.
 const UNKNOWN: &str = "unknown";
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);
+/// And a millisecond for each letter. A policy may be deleting them meanwhile.
+const RETURN_TIME: Duration = Duration::from_secs(3);
 const LONGEST_REVIEW: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Debug, Serialize)]
@@ -35,8 +38,17 @@ pub struct DeadLetter {
     pub host: String,
     /// `None` for a message that is no task.
     pub id: Option<crate::fingerprint::Fingerprint>,
+    /// The run that it failed in. `None` for a message that another client published.
+    #[serde(serialize_with = "run_name")]
+    pub run: Option<Run>,
+    #[serde(skip)]
+    pub(crate) key: Option<LedgerKey>,
     #[serde(skip)]
     token: Token,
+}
+
+fn run_name<S: serde::Serializer>(run: &Option<Run>, serializer: S) -> Result<S::Ok, S::Error> {
+    run.map(|run| run.to_string()).serialize(serializer)
 }
 
 impl DeadLetter {
@@ -44,18 +56,23 @@ impl DeadLetter {
         let mut letter = Self {
             url: String::new(),
             reason: UNKNOWN.to_owned(),
-            detail: "Redis no longer has the details".to_owned(),
+            detail: "Redis no longer has the details, or a policy of the broker's moved it here".to_owned(),
             attempts: 0,
             failed_at: None,
             host: String::new(),
             id: None,
+            run: None,
+            key: None,
             token: Token::of_message(body),
         };
         match Task::from_message(body) {
             Ok((task, url)) => {
                 letter.id = Some(task.stamp.as_ref().map_or_else(|| crawl.fingerprint(&task, &url), |stamp| stamp.id));
                 (letter.url, letter.host) = (without_password(&task.url).into_owned(), host_of(&url).to_owned());
+                letter.key = letter.id.map(LedgerKey::from);
                 if let Some(stamp) = task.stamp {
+                    letter.key = Some(stamp.ledger_key(task.force).into());
+                    letter.run = Some(stamp.run).filter(|run| *run != Run::default());
                     (letter.token, letter.attempts) = (stamp.token, stamp.attempts + 1);
                 }
             }
@@ -80,7 +97,7 @@ pub enum Action {
 }
 
 /// Applies `action` to the dead letters that `filter` matches, and returns them, oldest first.
-pub async fn review(crawl: &Crawl, filter: &Filter, action: Action) -> Result<Vec<DeadLetter>, BeginError> {
+pub async fn review(crawl: &Crawl, filter: &Filter, action: Action) -> Result<Vec<DeadLetter>> {
     // Two reviews at once would each see a part.
     let lock = crawl.store.lock("review", || info!("waiting for another review of the dead letters to end")).await?;
     let reviewed = review_alone(crawl, filter, action).await;
@@ -89,91 +106,135 @@ pub async fn review(crawl: &Crawl, filter: &Filter, action: Action) -> Result<Ve
     reviewed
 }
 
-async fn review_alone(crawl: &Crawl, filter: &Filter, action: Action) -> Result<Vec<DeadLetter>, BeginError> {
+async fn review_alone(crawl: &Crawl, filter: &Filter, action: Action) -> Result<Vec<DeadLetter>> {
     let count = crawl.broker.depths().await?.failed.messages;
     if count == 0 {
         return Ok(Vec::new());
     }
     crawl.broker.check().await?;
     crawl.store.set_under_review(count, LONGEST_REVIEW.min(Duration::from_millis(5000 + count))).await?;
-    let mut subscription = Subscription::open(&crawl.broker, "review").await?;
-    let mut held = subscription.look(Queue::Failed, count as usize, LONGEST_SILENCE).await?.into_iter();
-    if (held.len() as u64) < count {
-        let cause =
-            format!("RabbitMQ handed over only {} of {count} dead letters, so none was changed; try again", held.len());
-        return Err(Error::Away(cause).into());
-    }
-    let (mut matched, mut left, mut producing) = (Vec::new(), 0, None);
-    loop {
-        let mut batch: Vec<_> =
-            held.by_ref().take(BATCH).map(|one| (DeadLetter::read(crawl, &one.body), one)).collect();
-        if batch.is_empty() {
+    let (mut subscription, publisher) =
+        (Subscription::open(&crawl.broker, "review").await?, Publisher::start(&crawl.broker));
+    publisher.connect().await?;
+    let (mut matched, mut unseen, mut left, mut retrier) = (Vec::new(), count as usize, 0, None);
+    while unseen > 0 {
+        let held = subscription.look(Queue::Failed, unseen, LONGEST_SILENCE).await?;
+        if held.is_empty() {
             break;
         }
-        let whys = crawl.store.why(&batch.iter().map(|(letter, _)| letter.token).collect::<Vec<_>>()).await?;
-        batch.iter_mut().zip(whys).for_each(|((letter, _), why)| why.into_iter().for_each(|why| letter.explain(why)));
-        left += batch.len();
-        batch.retain(|(letter, _)| filter.matches(letter));
-        matched.extend(batch.iter().map(|(letter, _)| letter.clone()));
-        if action == Action::Look || batch.is_empty() {
-            continue;
+        unseen = unseen.saturating_sub(held.len());
+        let (mut chosen, mut kept): (Vec<_>, Vec<_>) =
+            read(crawl, held).await?.into_iter().partition(|(letter, _)| filter.matches(letter));
+        matched.extend(chosen.iter().map(|(letter, _)| letter.clone()));
+        match action {
+            Action::Retry if !chosen.is_empty() => {
+                let retrier = match &mut retrier {
+                    Some(retrier) => retrier,
+                    none => none.insert(Retrier::begin(crawl, publisher.clone()).await?),
+                };
+                retrier.retry(&chosen).await?;
+            }
+            Action::Look => kept.append(&mut chosen),
+            Action::Retry | Action::Discard => {}
         }
-        if action == Action::Retry {
-            let retrier = match &mut producing {
-                Some(retrier) => retrier,
-                none => none.insert(Retrier::begin(crawl).await?),
-            };
-            retrier.retry(&batch).await?;
-        }
-        // A message that is no task keeps its token when it is retried, and may have failed again already.
-        let gone = batch.iter().filter(|(letter, _)| action == Action::Discard || letter.id.is_some());
-        let gone: Vec<Token> = gone.map(|(letter, _)| letter.token).collect();
-        left -= batch.len();
-        batch.into_iter().for_each(|(_, delivery)| delivery.ack());
+        // The details go first: a letter that has gone while they are still there counts as lost. A message that is no
+        // task keeps its token when it is retried, and may have failed again already.
+        let gone = chosen.iter().filter(|(letter, _)| action == Action::Discard || letter.id.is_some());
+        crawl.store.drop_why(&gone.map(|(letter, _)| letter.token).collect::<Vec<_>>()).await?;
+        chosen.into_iter().for_each(|(_, delivery)| delivery.ack());
+        left += kept.len() as u64;
+        renew(&publisher, kept.into_iter().map(|(_, delivery)| delivery).collect()).await?;
         subscription.flush().await;
         crash::point("retry_acked", "");
-        if !gone.is_empty() {
-            crawl.store.drop_why(&gone).await?;
-        }
     }
     subscription.close().await?;
-    if let Some(retrier) = producing {
-        retrier.hold.release().await;
+    if let Some(retrier) = retrier {
+        retrier.producing.release().await;
     }
-    await_return(crawl, left as u64).await?;
+    await_return(crawl, left).await?;
+    matched.sort_by_key(|letter| letter.failed_at);
     Ok(matched)
+}
+
+async fn read(crawl: &Crawl, held: Vec<Delivery>) -> Result<Vec<(DeadLetter, Delivery)>> {
+    let mut batch: Vec<_> = held.into_iter().map(|one| (DeadLetter::read(crawl, &one.body), one)).collect();
+    let whys = crawl.store.why(&batch.iter().map(|(letter, _)| letter.token).collect::<Vec<_>>()).await?;
+    batch.iter_mut().zip(whys).for_each(|((letter, _), why)| why.into_iter().for_each(|why| letter.explain(why)));
+    Ok(batch)
+}
+
+/// Puts a fresh copy of each letter at the end of the queue, and then acks it. To hand it back would count against a
+/// policy's delivery limit, at which the broker deletes it. That is done only while the broker takes no messages.
+async fn renew(publisher: &Publisher, mut held: Vec<Delivery>) -> Result<()> {
+    if publisher.is_blocked() {
+        return Ok(());
+    }
+    let copy = |delivery: &mut Delivery| Message {
+        route: Route::To(Queue::Failed),
+        body: std::mem::take(&mut delivery.body).into(),
+    };
+    let confirms: Vec<_> = held.iter_mut().map(|delivery| publisher.publish(vec![copy(delivery)])).collect();
+    for (delivery, confirm) in held.into_iter().zip(confirms) {
+        tokio::select! {
+            biased;
+            confirmed = confirm => match confirmed {
+                Ok(()) => delivery.ack(),
+                Err(Error::TooLarge(_)) => {}
+                Err(error) => return Err(error),
+            },
+            () = publisher.blocked() => {}
+            () = tokio::time::sleep(LONGEST_SILENCE) => {
+                return Err(Error::Away("RabbitMQ stopped answering during the review, and no letter was lost; try again".into()));
+            }
+        }
+    }
+    Ok(())
 }
 
 /// The next review must find every dead letter that this one held and left.
 async fn await_return(crawl: &Crawl, left: u64) -> Result<()> {
     let start = Instant::now();
-    while crawl.broker.depths().await?.failed.messages < left && start.elapsed() < LONGEST_REVIEW {
+    while crawl.broker.depths().await?.failed.messages < left
+        && start.elapsed() < RETURN_TIME + Duration::from_millis(left)
+    {
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
     Ok(())
 }
 
 struct Retrier {
-    crawl: Crawl,
+    intake: Intake,
     publisher: Publisher,
-    run: crate::task::Run,
-    hold: Hold,
+    run: Run,
+    producing: Producing,
+    /// A fault can put a task in `failed_urls` twice.
+    retried: HashSet<LedgerKey>,
 }
 
 impl Retrier {
-    async fn begin(crawl: &Crawl) -> Result<Self, BeginError> {
-        let (run, hold) = intake::begin(crawl, false).await?;
-        Ok(Self { crawl: crawl.clone(), publisher: Publisher::start(&crawl.broker), run, hold })
+    async fn begin(crawl: &Crawl, publisher: Publisher) -> Result<Self> {
+        intake::prepare(crawl).await?;
+        let (run, producing) = intake::join(crawl).await?;
+        Ok(Self {
+            intake: Intake::new(crawl, publisher.clone(), false),
+            publisher,
+            run,
+            producing,
+            retried: HashSet::new(),
+        })
     }
 
     /// Clears the ledger, publishes, and gets the confirms. Only then may the dead letters be acked.
-    async fn retry(&self, batch: &[(DeadLetter, Delivery)]) -> Result<()> {
+    async fn retry(&mut self, batch: &[(DeadLetter, Delivery)]) -> Result<()> {
         let (mut offers, mut unreadable) = (Vec::new(), Vec::new());
         for (letter, delivery) in batch {
             let (Ok((mut task, url)), Some(id)) = (Task::from_message(&delivery.body), letter.id) else {
                 unreadable.push(Message { route: Route::To(Queue::Ready(0)), body: delivery.body.clone().into() });
                 continue;
             };
+            if letter.key.is_some_and(|key| !self.retried.insert(key)) {
+                continue;
+            }
             let mut stamp = Stamp::new(id, self.run, Token::random());
             if let Some(old) = task.stamp.take() {
                 (stamp.depth, stamp.parent, stamp.scope) = (old.depth, old.parent, old.scope);
@@ -181,9 +242,9 @@ impl Retrier {
             let level = task.priority.unwrap_or(0);
             offers.push(Offer::new(task, &url, stamp, level));
         }
-        self.crawl.store.edit(Edit::Retry, &offers.iter().map(Offer::entry).collect::<Vec<_>>()).await?;
+        self.intake.clear(Edit::Retry, &offers).await?;
         crash::point("retry_cleared", "");
-        Intake::new(&self.crawl, self.publisher.clone(), false).send(self.run, offers).land().await?;
+        self.intake.send(self.run, offers).land().await?;
         self.publisher.publish(unreadable).await?;
         crash::point("retry_marked", "");
         Ok(())

@@ -6,14 +6,15 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt};
-use object_store::aws::AmazonS3Builder;
-use object_store::buffered::BufWriter;
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt, RetryConfig};
-use tokio::io::{AsyncRead, AsyncWriteExt};
+use object_store::{ClientConfigKey, ObjectStore, ObjectStoreExt, RetryConfig};
+use tokio::io::{AsyncRead, AsyncReadExt};
 
 /// The smallest part that S3 takes, and so the least memory that an upload can use.
-const PART_BYTES: usize = 5 * 1024 * 1024;
+const PART_BYTES: u64 = 5 * 1024 * 1024;
+/// Enough for a batch of 8 MiB at 10 KB a second. With the library's 30 s, a slow upload would start again for ever.
+const REQUEST_TIME: &str = "15m";
 
 #[derive(Clone, Debug)]
 pub struct Bucket {
@@ -31,6 +32,10 @@ impl Bucket {
         super::install_crypto();
         let store = AmazonS3Builder::from_env()
             .with_bucket_name(name)
+            .with_config(
+                AmazonS3ConfigKey::Client(ClientConfigKey::Timeout),
+                std::env::var("AWS_TIMEOUT").unwrap_or(REQUEST_TIME.into()),
+            )
             .with_allow_http(true)
             .with_retry(RetryConfig { max_retries: 2, ..RetryConfig::default() })
             .build()
@@ -49,12 +54,32 @@ impl Bucket {
         Ok(())
     }
 
-    /// Like [`Bucket::put`], holding two parts in memory at the most.
+    /// Like [`Bucket::put`], holding one part in memory.
     pub async fn upload(&self, key: &str, mut source: impl AsyncRead + Unpin) -> Result<()> {
-        let mut writer =
-            BufWriter::with_capacity(self.store.clone(), self.path(key)?, PART_BYTES).with_max_concurrency(1);
-        tokio::io::copy(&mut source, &mut writer).await?;
-        Ok(writer.shutdown().await?)
+        let mut next_part = async || {
+            let mut part = Vec::new();
+            (&mut source).take(PART_BYTES).read_to_end(&mut part).await.map(|_| Bytes::from(part))
+        };
+        let mut part = next_part().await?;
+        if (part.len() as u64) < PART_BYTES {
+            return self.put(key, part).await;
+        }
+        let mut upload = self.store.put_multipart(&self.path(key)?).await?;
+        let sent = async {
+            while !part.is_empty() {
+                upload.put_part(part.into()).await?;
+                part = next_part().await?;
+            }
+            anyhow::Ok(upload.complete().await?)
+        };
+        let Err(error) = sent.await else { return Ok(()) };
+        // The store would keep the parts, and charge for them.
+        let _ = upload.abort().await;
+        Err(error)
+    }
+
+    pub async fn delete(&self, key: &str) -> Result<()> {
+        Ok(self.store.delete(&self.path(key)?).await?)
     }
 
     /// The keys under the prefix, without it, sorted.

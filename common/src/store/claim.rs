@@ -35,6 +35,8 @@ pub struct Claimant {
     pub home: Arc<str>,
     pub depth: u32,
     pub level: u8,
+    /// From its stamp.
+    pub cleared: u64,
 }
 
 /// The task, as a host's gate knows it.
@@ -75,6 +77,7 @@ pub enum Answer {
     Go {
         delay: Duration,
         robots: bool,
+        check: Option<Check>,
     },
     /// Ask again after `wake`. After `patience`, ask as one that comes back from the broker.
     Hold {
@@ -85,7 +88,7 @@ pub enum Answer {
     },
     Park {
         wait: Duration,
-        ticket: Ticket,
+        ticket: Option<Ticket>,
     },
     Duplicate,
     /// This very copy has failed.
@@ -100,4 +103,14 @@ pub enum Answer {
     GivenUp(Reason),
     /// The fleet has the robots.txt. For a task that has not started, this uses up a grant.
     RobotsKnown,
+}
+
+/// The host seems to be down, so the slot is for a URL that it has answered before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Check {
+    /// Only if the worker knows such a page.
+    Page,
+    /// In any case, since the host is about to be given up on.
+    Any,
 }

@@ -81,7 +81,7 @@ impl Connector {
     }
 
     fn explain(&self, error: &RedisError) -> Error {
-        let place = &self.place;
+        let (place, words) = (&self.place, error.to_string());
         let fatal = |cause: &str| Error::Fatal(format!("Redis at {place} {cause}"));
         let first =
             error.clone().into_server_errors().and_then(|errors| errors.first().map(|(_, one)| one.code().to_owned()));
@@ -103,7 +103,16 @@ impl Connector {
                 error.detail().unwrap_or_default()
             )),
             (_, Some("MOVED" | "CROSSSLOT")) => fatal("is a Redis Cluster; use one server, or Sentinel"),
-            (_, Some("NOPERM" | "WRONGTYPE")) => fatal(&format!("refused a command: {error}")),
+            (_, Some("WRONGTYPE")) => {
+                fatal(&format!("has a key of another type ({error}); name another key or --name"))
+            }
+            _ if words.contains("DB index is out of range") => {
+                fatal("has no database of that number; correct the end of REDIS_URL or --redis-url")
+            }
+            // A script's refusal comes as a plain error, and so does that of a server which has no free connection.
+            (_, Some("NOPERM" | "ERR")) if !words.contains("max number of clients") => fatal(&format!(
+                "refused a command ({words}); its user needs all commands but @dangerous ones, on the keys leveret:*"
+            )),
             (_, Some("OOM")) => Error::Away(format!("Redis at {place} is full; raise its maxmemory")),
             _ if error.is_connection_refusal() => {
                 Error::Away(format!("Redis at {place}: {error} (start it, set REDIS_URL, or run `leveret up`)"))

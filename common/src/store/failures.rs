@@ -65,6 +65,9 @@ impl Store {
     }
 
     pub(crate) async fn drop_why(&self, tokens: &[Token]) -> Result<()> {
+        if tokens.is_empty() {
+            return Ok(());
+        }
         let tokens: Vec<u64> = tokens.iter().map(|token| token.0).collect();
         self.query(redis::cmd("HDEL").arg(self.key("why")).arg(tokens)).await
     }

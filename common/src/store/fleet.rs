@@ -1,8 +1,10 @@
 //! The workers of a crawl: how they join, what they report, and how an operator steers them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::Store;
 use super::script::script;
@@ -34,6 +36,9 @@ pub struct Report {
     /// The hosts that it has asked most lately, with requests a second.
     pub busiest: Vec<(String, f64)>,
     pub uptime_s: u64,
+    /// What holds it up, each with its remedy.
+    #[serde(default)]
+    pub waiting_for: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -46,9 +51,9 @@ pub struct Beat<'a> {
     pub paused: bool,
     pub rules: &'a str,
     pub limits: &'a str,
-    /// To add to the fleet's totals, and to the run's counts for extracted fields.
+    /// To add to the fleet's totals, and to the run's tallies.
     pub totals: &'a BTreeMap<String, u64>,
-    pub fields: &'a BTreeMap<String, u64>,
+    pub tallies: &'a BTreeMap<String, u64>,
     pub recalling: bool,
     /// The latest recall that the worker has carried out.
     pub recalled: u64,
@@ -65,12 +70,27 @@ pub struct Orders {
     /// Grows with each `leveret forget`.
     pub epoch: u64,
     pub limits: String,
-    /// This worker is to call the parked tasks back.
-    pub recall: Option<u64>,
+    pub recall: Option<Recall>,
     pub open: u64,
+    /// Links that wait in packs, and the tasks in the queues that go before the first of those.
+    pub packed: u64,
+    pub ahead_of_packs: u64,
     pub activity: u64,
     /// In a large fleet it may still count some that have died.
     pub workers: u64,
+}
+
+/// An order to one worker to call parked tasks back.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Recall {
+    pub number: u64,
+    hosts: BTreeSet<String>,
+}
+
+impl Recall {
+    pub fn covers(&self, host: &str) -> bool {
+        self.hosts.is_empty() || self.hosts.contains("*") || self.hosts.contains(host)
+    }
 }
 
 #[derive(Serialize)]
@@ -100,27 +120,37 @@ pub struct Joined {
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct Survey {
     pub run: Run,
-    /// Tasks that have not ended, by priority.
+    /// Tasks that have not ended, by priority, apart from those in packs.
     pub open: [u64; MAX_PRIORITY as usize + 1],
+    pub packed: u64,
     pub fetched: u64,
     pub skipped: u64,
     /// Tasks that have failed in this run, whatever became of their dead letters.
     pub failed: u64,
     /// Grows whenever a task is queued, claimed or ended.
     pub activity: u64,
-    /// Redis has lost data in this run.
+    /// Tasks that left the queues without being done, and dead letters that left `failed_urls` unreviewed.
+    pub missing: u64,
+    pub missing_letters: u64,
+    /// How many dead letters Redis has the details of.
+    pub explained: u64,
+    /// Redis has lost data since the queues last stayed empty.
     pub lost: bool,
+    /// Redis has lost data in this run.
+    pub forgot: bool,
     pub paused: bool,
     pub limits: Option<String>,
     pub workers: Vec<Report>,
     pub producers: u64,
+    /// Those that have neither reported of late nor said that they have ended.
+    pub silent_producers: u64,
     /// Dead letters that an operator holds at the moment, which the broker does not count.
     pub under_review: u64,
 }
 
 impl Survey {
     pub fn total_open(&self) -> u64 {
-        self.open.iter().sum()
+        self.open.iter().sum::<u64>() + self.packed
     }
 }
 
@@ -131,6 +161,21 @@ impl Store {
 
     pub async fn beat(&self, beat: &Beat<'_>) -> Result<Orders> {
         self.run(script!("fleet", "beat"; runs_when_full), beat).await
+    }
+
+    pub async fn announce(&self, report: &Report, lease_time: Duration) -> Result<()> {
+        let input = json!({ "report": report, "lease_time": lease_time.as_millis() as u64 });
+        self.run(script!("fleet", "announce"; runs_when_full), input).await
+    }
+
+    /// Says that a producer is at work for the next `time`, or with none that it has ended.
+    pub(crate) async fn say_producing(&self, id: &str, time: Duration) -> Result<()> {
+        let input = json!({ "id": id, "lease_time": time.as_millis() as u64 });
+        self.run(script!("fleet", "producing"; runs_when_full), input).await
+    }
+
+    pub(crate) async fn forget_silent_producers(&self) -> Result<()> {
+        self.run(script!("fleet", "forget_producers"; runs_when_full), ()).await
     }
 
     pub async fn leave(&self, worker: &str) -> Result<()> {
@@ -157,12 +202,8 @@ impl Store {
         self.query(redis::cmd("HGETALL").arg(self.key("totals"))).await
     }
 
-    /// For each extracted field, how often it was tried in `run` and how often it came out empty.
-    pub async fn fields(&self, run: Run) -> Result<BTreeMap<String, (u64, u64)>> {
-        let key = self.key(format_args!("run:{}:fields", run.0));
-        let counts: BTreeMap<String, u64> = self.query(redis::cmd("HGETALL").arg(key)).await?;
-        let empty = |field: &str| counts.get(&format!("empty:{field}")).copied().unwrap_or(0);
-        let tried = counts.iter().filter_map(|(name, tried)| Some((name.strip_prefix("tried:")?, *tried)));
-        Ok(tried.map(|(field, tried)| (field.to_owned(), (tried, empty(field)))).collect())
+    /// What workers have counted in `run`, under names of the form `KIND:WHAT`.
+    pub async fn tallies(&self, run: Run) -> Result<BTreeMap<String, u64>> {
+        self.query(redis::cmd("HGETALL").arg(self.key(format_args!("run:{}:fields", run.0)))).await
     }
 }

@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize, Serializer};
 use serde_json::json;
 
 use super::Store;
-use super::script::{Rows, row, script};
+use super::script::{Rows, disagreement, row, script};
 use crate::Result;
 use crate::fingerprint::Fingerprint;
-use crate::task::Run;
+use crate::task::{Run, Token};
 
 /// A fingerprint as Redis knows it: 17 bits in hex that pick one of the small hashes, and 98 bits for the field.
 /// Bytes have seven bits, because the MessagePack of Redis's scripts has text and no binary type.
@@ -77,6 +77,53 @@ pub enum TaskState {
     InFlight,
     Done,
     Failed,
+    /// It left the queues without being done.
+    Missing,
+}
+
+/// What the ledger holds of one task.
+pub struct Entry {
+    pub key: LedgerKey,
+    pub state: TaskState,
+    /// The copy that failed.
+    pub token: Option<Token>,
+}
+
+/// What the ledger knows of some tasks, and of the crawl.
+#[derive(Deserialize)]
+pub(crate) struct Knowledge {
+    answers: Vec<usize>,
+    pub cleared: u64,
+    pub open: u64,
+}
+
+impl Knowledge {
+    pub(crate) fn of(&self, task: usize) -> Known {
+        [Known::No, Known::Queued, Known::Ended][self.answers[task].min(2)]
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Edited {
+    /// For each entry.
+    pub changed: Vec<bool>,
+    pub(crate) cleared: u64,
+}
+
+row!("link":
+    struct Placed<'a> {
+        host: &'a str,
+        level: u8,
+    }
+);
+
+const BUCKETS: u32 = 1 << 17;
+/// So many of the ledger's hashes keep Redis busy for a few milliseconds.
+const BUCKETS_A_CALL: u32 = 512;
+
+/// The first and the last hash of each call that goes through the whole ledger.
+fn stretches() -> impl Iterator<Item = (u32, u32)> {
+    (0..BUCKETS).step_by(BUCKETS_A_CALL as usize).map(|first| (first, first + BUCKETS_A_CALL - 1))
 }
 
 impl Store {
@@ -94,25 +141,60 @@ impl Store {
     }
 
     /// With `revisit`, a task counts as unknown when its depth is less than the ledger's.
-    pub(crate) async fn known(&self, run: Run, revisit: bool, entries: &[(LedgerKey, u32)]) -> Result<Vec<Known>> {
+    pub(crate) async fn known(&self, run: Run, revisit: bool, entries: &[(LedgerKey, u32)]) -> Result<Knowledge> {
         let script = script!("ledger", "unknown"; runs_when_full);
-        let codes: Vec<usize> = self
-            .run_on(
-                script,
-                json!({ "run": run, "revisit": revisit }),
-                &[Rows::of(entries.iter().map(|&(key, depth)| Asked { key, depth }))?],
-            )
-            .await?;
-        Ok(codes.into_iter().map(|code| [Known::No, Known::Queued, Known::Ended][code.min(2)]).collect())
+        let tasks = Rows::of(entries.iter().map(|&(key, depth)| Asked { key, depth }))?;
+        self.run_on(script, json!({ "run": run, "revisit": revisit }), &[tasks]).await
     }
 
-    pub(crate) async fn mark_queued(&self, run: Run, revisit: bool, marks: Vec<Mark<'_>>) -> Result<()> {
-        let input = json!({ "run": run, "revisit": revisit });
+    pub(crate) async fn mark_queued(&self, run: Run, revisit: bool, packed: bool, marks: Vec<Mark<'_>>) -> Result<()> {
+        let input = json!({ "run": run, "revisit": revisit, "packed": packed });
         self.run_on(script!("ledger", "mark_queued"), input, &[Rows::of(marks)?]).await
     }
 
-    /// Takes keys with their hosts, and says of each whether it was changed.
-    pub async fn edit(&self, edit: Edit, entries: &[(LedgerKey, &str)]) -> Result<Vec<bool>> {
+    /// Says of each link, given with its host and level, whether queues of `most` tasks have room for it.
+    pub(crate) async fn room(&self, most: u64, links: Vec<(&str, u8)>) -> Result<Vec<bool>> {
+        let links = Rows::of(links.into_iter().map(|(host, level)| Placed { host, level }))?;
+        self.run_on(script!("room"; runs_when_full), json!({ "most": most }), &[links]).await
+    }
+
+    /// Goes through every task of `run`.
+    pub async fn each_entry(&self, run: Run, mut visit: impl FnMut(Entry)) -> Result<()> {
+        #[derive(Deserialize)]
+        struct Raw(String, TaskState, #[serde(default)] String);
+
+        for (first, last) in stretches() {
+            let input = json!({ "run": run, "first": first, "last": last });
+            for Raw(key, state, token) in
+                self.run::<Vec<Raw>>(script!("ledger", "entries"; runs_when_full), input).await?
+            {
+                let key = LedgerKey(key.as_bytes().try_into().map_err(disagreement)?);
+                visit(Entry { key, state, token: token.parse().ok().map(Token) });
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends the wait for tasks that are in no queue. With `mark` they count as missing. False if the crawl's activity
+    /// count has moved on from `activity`, so that they may come after all.
+    pub(crate) async fn write_off(&self, activity: u64, mark: bool) -> Result<bool> {
+        let marked = stretches().filter(|_| mark).map(|(first, last)| (first, last, false));
+        for (first, last, is_last) in marked.chain([(1, 0, true)]) {
+            let input = json!({ "activity": activity, "first": first, "last": last, "is_last": is_last });
+            if !self.run(script!("fleet", "ledger", "write_off"; runs_when_full), input).await? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    pub(crate) async fn set_missing_letters(&self, run: Run, count: u64) -> Result<()> {
+        let key = self.key(format_args!("run:{}:counts", run.0));
+        self.query(redis::cmd("HSET").arg(key).arg("missing_letters").arg(count)).await
+    }
+
+    /// Takes keys with their hosts.
+    pub async fn edit(&self, edit: Edit, entries: &[(LedgerKey, &str)]) -> Result<Edited> {
         self.run(script!("ledger", "edit"), json!({ "edit": edit, "entries": entries })).await
     }
 

@@ -1,4 +1,4 @@
-//! What a process holds only while it lives: a lock, or its place among the producers at work.
+//! A lock, which a process holds only while it lives.
 
 use std::time::Duration;
 
@@ -12,16 +12,10 @@ use crate::Result;
 /// How long a hold outlives its process.
 const HOLD_TIME: Duration = Duration::from_secs(6);
 
-#[derive(Clone)]
-enum What {
-    Lock(String),
-    Producing,
-}
-
 /// Renews itself until it is released or dropped. Dropped, it ends within six seconds.
 pub struct Hold {
     store: Store,
-    what: What,
+    lock: String,
     owner: String,
     renewing: AbortOnDropHandle<()>,
 }
@@ -35,27 +29,19 @@ impl Hold {
     /// If Redis is away, the hold ends by itself.
     pub async fn release(self) {
         self.renewing.abort();
-        let _ = tokio::time::timeout(Duration::from_secs(2), self.store.hold(&self.what, &self.owner, Duration::ZERO))
+        let _ = tokio::time::timeout(Duration::from_secs(2), self.store.hold(&self.lock, &self.owner, Duration::ZERO))
             .await;
     }
 }
 
 impl Store {
-    async fn hold(&self, what: &What, owner: &str, time: Duration) -> Result<bool> {
-        let time = time.as_millis() as u64;
-        match what {
-            What::Lock(name) => {
-                self.run(script!("lock"; runs_when_full), json!({ "name": name, "owner": owner, "time": time })).await
-            }
-            What::Producing => {
-                let script = script!("fleet", "producing"; runs_when_full);
-                self.run(script, json!({ "id": owner, "lease_time": time })).await.map(|()| true)
-            }
-        }
+    async fn hold(&self, name: &str, owner: &str, time: Duration) -> Result<bool> {
+        let input = json!({ "name": name, "owner": owner, "time": time.as_millis() as u64 });
+        self.run(script!("lock"; runs_when_full), input).await
     }
 
-    fn renewed(&self, what: What, owner: String) -> Hold {
-        let (store, held, name) = (self.clone(), what.clone(), owner.clone());
+    fn renewed(&self, lock: String, owner: String) -> Hold {
+        let (store, held, name) = (self.clone(), lock.clone(), owner.clone());
         let renewing = AbortOnDropHandle::new(tokio::spawn(async move {
             tokio::time::sleep(HOLD_TIME / 6).await;
             // The work that this hold is for meets any error too, and reports it.
@@ -63,32 +49,25 @@ impl Store {
                 tokio::time::sleep(HOLD_TIME / 6).await;
             }
         }));
-        Hold { store: self.clone(), what, owner, renewing }
-    }
-
-    /// While this is held, the crawl is not finished.
-    pub async fn producing(&self) -> Result<Hold> {
-        let owner = crate::unique_name();
-        self.hold(&What::Producing, &owner, HOLD_TIME).await?;
-        Ok(self.renewed(What::Producing, owner))
+        Hold { store: self.clone(), lock, owner, renewing }
     }
 
     /// Waits until no other process holds the lock `name`. `on_wait` is called once if that takes a while.
     pub async fn lock(&self, name: &str, on_wait: impl FnOnce()) -> Result<Hold> {
-        let (what, owner, mut on_wait) = (What::Lock(name.to_owned()), crate::unique_name(), Some(on_wait));
+        let (lock, owner, mut on_wait) = (name.to_owned(), crate::unique_name(), Some(on_wait));
         let start = std::time::Instant::now();
-        while !self.hold(&what, &owner, HOLD_TIME).await? {
+        while !self.hold(&lock, &owner, HOLD_TIME).await? {
             if let Some(on_wait) = on_wait.take_if(|_| start.elapsed().as_secs() >= 1) {
                 on_wait();
             }
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
-        Ok(self.renewed(what, owner))
+        Ok(self.renewed(lock, owner))
     }
 
     /// True for exactly one of the processes that ask about `event` within a week.
     pub async fn is_first(&self, event: &str) -> Result<bool> {
         let owner = crate::unique_name();
-        self.hold(&What::Lock(format!("once:{event}")), &owner, Duration::from_secs(7 * 86_400)).await
+        self.hold(&format!("once:{event}"), &owner, Duration::from_secs(7 * 86_400)).await
     }
 }

@@ -2,6 +2,7 @@
 //! script in `lua/`.
 
 mod address;
+mod checkup;
 mod claim;
 mod connection;
 mod failures;
@@ -26,22 +27,21 @@ use std::sync::Arc;
 use redis::{Cmd, FromRedisValue, Pipeline};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tracing::warn;
 
-pub use claim::{Answer, Claim, Claimant, RobotsState, SlotWanted, TOP_LINE};
+pub use claim::{Answer, Check, Claim, Claimant, RobotsState, SlotWanted, TOP_LINE};
 use connection::Connector;
 pub use failures::{FailedAttempt, HISTORY_DAYS};
 pub use feed::{Feed, FeedKind};
-pub use fleet::{Beat, Join, Joined, LATENCY_BOUNDS, Orders, Report, Survey};
+pub use fleet::{Beat, Join, Joined, LATENCY_BOUNDS, Orders, Recall, Report, Survey};
 pub use hosts::{HostLimits, HostState, Limit, Limits};
 pub(crate) use ledger::Mark;
-pub use ledger::{Edit, Known, LedgerKey, TaskState};
+pub use ledger::{Edit, Edited, Entry, Known, LedgerKey, TaskState};
 pub use lock::Hold;
-pub use round::{HostRound, Release, Round, RoundReply, SlotReport, Verdict};
+pub use round::{HostRound, Release, Round, RoundReply, SlotReport, Subject, Verdict};
 use script::{Rows, Script, disagreement};
 
+use crate::Result;
 use crate::retry::{Patience, Service, patiently};
-use crate::{Error, Result};
 
 #[derive(Clone)]
 pub struct Store {
@@ -93,33 +93,6 @@ impl Store {
         self.connector
             .call(|mut redis| async move { redis::cmd("EXISTS").arg("leveret").exec_async(&mut redis).await })
             .await
-    }
-
-    /// Refuses a Redis that is too old, and warns of one that drops keys when it is full.
-    pub async fn check_server(&self) -> Result<()> {
-        // A server that hides INFO is taken on trust.
-        let info = |mut redis| async move {
-            match redis::cmd("INFO").query_async::<redis::InfoDict>(&mut redis).await {
-                Err(error) if matches!(error.code(), Some("NOPERM" | "ERR")) => Ok(None),
-                info => info.map(Some),
-            }
-        };
-        let Some(info) = patiently(Service::Redis, self.patience, || self.connector.call(info)).await? else {
-            return Ok(());
-        };
-        let version: String = info.get("redis_version").unwrap_or_default();
-        if version.split('.').next().and_then(|major| major.parse::<u32>().ok()).is_some_and(|major| major < 7) {
-            return Err(Error::Fatal(format!(
-                "Redis is version {version}, and Leveret needs 7.0 or later; upgrade it"
-            )));
-        }
-        if let Some(policy) = info.get::<String>("maxmemory_policy").filter(|policy| policy != "noeviction") {
-            warn!(
-                "Redis evicts keys when it is full (maxmemory-policy {policy}), so pages may be fetched again and \
-                 host limits may slip; set maxmemory-policy to noeviction"
-            );
-        }
-        Ok(())
     }
 
     /// Deletes the crawl's keys that start with `start` and that `doomed` picks by the rest of their name.

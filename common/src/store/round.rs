@@ -35,6 +35,8 @@ pub struct Release {
     pub serial: u64,
     /// Other copies of the task must wait this long for the one with this token.
     pub kept_for: Option<(Token, Duration)>,
+    /// The origin whose robots.txt the task will go on fetching when it is back. It needs `kept_for`.
+    pub robots_aside: Option<String>,
 }
 
 #[derive(Clone)]
@@ -43,7 +45,19 @@ pub struct HostRound {
     pub limit: Limit,
     /// Every slot that the worker holds. A total, unlike a change, can be sent twice.
     pub holding: u32,
-    pub reports: Vec<SlotReport>,
+    pub reports: Vec<(Subject, SlotReport)>,
+}
+
+/// What a report is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Subject {
+    /// One page, which may be broken on a host that is well.
+    Page,
+    /// What every page needs: the host's name, a connection, its robots.txt.
+    Host,
+    /// A URL that the host has answered before.
+    Check,
 }
 
 /// How the request in a slot went, and for how long the slot was held.

@@ -8,13 +8,13 @@ use crate::fingerprint::Fingerprint;
 use crate::record::Outcome;
 use crate::task::{Run, Token};
 
-const GO: Answer = Answer::Go { delay: Duration::ZERO, robots: false };
+const GO: Answer = Answer::Go { delay: Duration::ZERO, robots: false, check: None };
 
 /// A copy of the task `name`, which wants a slot of a host that allows two at once.
 fn claim(name: &str, token: u64) -> Claim {
     let key = Fingerprint::digest(&[name.as_bytes()]).into();
     let (token, serial, run, home) = (Token(token), token, Run(1), "host".into());
-    let task = Claimant { key, unforced_key: None, serial, token, run, home, depth: 0, level: 0 };
+    let task = Claimant { key, unforced_key: None, serial, token, run, home, depth: 0, level: 0, cleared: 0 };
     Claim { task, slot: Some(SlotWanted::new("host".into(), 0)), has_lease: false, alone: false }
 }
 
@@ -83,7 +83,12 @@ fn only_the_copy_that_failed_is_dead_lettered_again() {
 fn a_lease_that_is_kept_waits_for_its_own_copy() {
     let (redis, copies) = (TestRedis::start(), [claim("a", 1), claim("a", 2)]);
     redis.send(round("one", 1, &copies[..1]));
-    let release = Release { key: copies[0].task.key, serial: 1, kept_for: Some((Token(2), Duration::from_secs(600))) };
+    let release = Release {
+        key: copies[0].task.key,
+        serial: 1,
+        kept_for: Some((Token(2), Duration::from_secs(600))),
+        robots_aside: None,
+    };
     let answers = redis.send(Round { releases: vec![release], ..round("one", 2, &copies) });
     assert_eq!(answers.unwrap(), [Answer::Leased, GO]);
 }

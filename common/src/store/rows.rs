@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::script::{Rows, row};
-use super::{Answer, Claim, LedgerKey, RobotsState, Round, RoundReply, SlotReport};
+use super::{Answer, Check, Claim, LedgerKey, RobotsState, Round, RoundReply, SlotReport, Subject};
 use crate::Result;
 use crate::record::{Outcome, Reason};
 use crate::task::{Run, Ticket};
@@ -39,6 +39,7 @@ row!("report":
         /// Its host's place among the round's, from 1.
         gate: usize,
         kind: &'static str,
+        of: Subject,
         held: f64,
         retry_after: f64,
         reason: Option<String>,
@@ -46,11 +47,12 @@ row!("report":
 );
 
 row!("release":
-    struct ReleaseRow {
+    struct ReleaseRow<'a> {
         key: LedgerKey,
         owner: String,
         kept_for: Option<String>,
         time: Option<u64>,
+        robots_aside: Option<&'a str>,
     }
 );
 
@@ -75,6 +77,7 @@ row!("claim":
         home: &'a str,
         depth: u32,
         level: u8,
+        cleared: u64,
         has_lease: bool,
         alone: bool,
         /// 0 if it wants no slot.
@@ -125,6 +128,7 @@ impl Round<'_> {
             owner: self.owner(release.serial),
             kept_for: release.kept_for.map(|(token, _)| token.to_string()),
             time: release.kept_for.map(|(_, time)| time.as_millis() as u64),
+            robots_aside: release.robots_aside.as_deref(),
         });
         let verdicts = self.verdicts.iter().map(|verdict| VerdictRow {
             key: verdict.key,
@@ -154,6 +158,7 @@ impl Round<'_> {
             home: &task.home,
             depth: task.depth,
             level: task.level,
+            cleared: task.cleared,
             has_lease: claim.has_lease,
             alone: claim.alone,
             gate: slot.and_then(|slot| gates.get(&*slot.host)).copied().unwrap_or(0),
@@ -168,14 +173,14 @@ impl Round<'_> {
     }
 }
 
-fn report_row(gate: usize, report: SlotReport) -> ReportRow {
+fn report_row(gate: usize, (of, report): (Subject, SlotReport)) -> ReportRow {
     let (kind, held, retry_after, reason) = match report {
         SlotReport::Answered(held) => ("answered", held, Duration::ZERO, None),
         SlotReport::Unreachable(held, reason) => ("unreachable", held, Duration::ZERO, Some(reason)),
         SlotReport::SlowDown(held, reason, pause) => ("slow_down", held, pause, Some(reason)),
     };
     let reason = reason.map(|reason| reason.to_string());
-    ReportRow { gate, kind, held: millis(held), retry_after: millis(retry_after), reason }
+    ReportRow { gate, kind, of, held: millis(held), retry_after: millis(retry_after), reason }
 }
 
 #[derive(Deserialize)]
@@ -191,6 +196,7 @@ struct AnswerRow {
     kind: Kind,
     wait: f64,
     robots: bool,
+    check: Option<Check>,
     ticket: Option<Ticket>,
     patience: f64,
     reason: String,
@@ -214,13 +220,13 @@ enum Kind {
 }
 
 impl From<AnswerRow> for Answer {
-    fn from(AnswerRow { kind, wait, robots, ticket, patience, reason }: AnswerRow) -> Self {
+    fn from(AnswerRow { kind, wait, robots, check, ticket, patience, reason }: AnswerRow) -> Self {
         let [wait, patience] = [wait, patience].map(|ms| Duration::try_from_secs_f64(ms / 1000.0).unwrap_or_default());
         match kind {
             Kind::Later => Self::Later,
-            Kind::Go => Self::Go { delay: wait, robots },
+            Kind::Go => Self::Go { delay: wait, robots, check },
             Kind::Hold => Self::Hold { wake: wait, ticket, patience },
-            Kind::Park => Self::Park { wait, ticket: ticket.unwrap_or_default() },
+            Kind::Park => Self::Park { wait, ticket },
             Kind::Duplicate => Self::Duplicate,
             Kind::Failed => Self::Failed,
             Kind::Leased => Self::Leased,

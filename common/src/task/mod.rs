@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use url::Url;
 
 pub use parse::{TaskError, parse_url};
-pub use stamp::{Hop, Run, Stamp, Ticket, Token};
+pub use stamp::{Hop, RobotsHop, Run, Stamp, Ticket, Token};
 
 use crate::fingerprint::Fingerprint;
 

@@ -33,6 +33,12 @@ pub struct Stamp {
     pub ticket: Option<Ticket>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hop: Option<Box<Hop>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub robots_hop: Option<Box<RobotsHop>>,
+    /// When the ledger last had failures cleared before this copy was published, on Redis's clock. A failure from
+    /// before that time has no say over this copy, even if Redis goes back to a state that still holds it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cleared: u64,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -42,7 +48,21 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 impl Stamp {
     pub fn new(id: Fingerprint, run: Run, token: Token) -> Self {
         let v = TASK_FORMAT;
-        Self { v, id, run, token, attempts: 0, depth: 0, parent: None, scope: None, due: 0, ticket: None, hop: None }
+        Self {
+            v,
+            id,
+            run,
+            token,
+            attempts: 0,
+            depth: 0,
+            parent: None,
+            scope: None,
+            due: 0,
+            ticket: None,
+            hop: None,
+            robots_hop: None,
+            cleared: 0,
+        }
     }
 
     /// The task's entry in the ledger. Each forced task has one of its own, so it too is done exactly once.
@@ -95,4 +115,11 @@ pub struct Hop {
     pub as_get: bool,
     /// Each `Set-Cookie` met on the way, after the URL that sent it.
     pub cookies: Vec<(String, String)>,
+}
+
+/// Where the robots.txt that a task is fetching has redirected to, and the task's place in that host's line.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RobotsHop {
+    pub hop: Hop,
+    pub ticket: Option<Ticket>,
 }

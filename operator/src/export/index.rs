@@ -1,21 +1,16 @@
 //! The first pass: finds where the newest record of each task is, and chooses among those.
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result, bail, ensure};
 use chrono::DateTime;
 use leveret_common::fingerprint::Fingerprint;
-use leveret_common::record::{Outcome, RECORD_FORMAT};
+use leveret_common::record::Outcome;
 use leveret_common::task::Run;
 use leveret_common::text::{counted, excerpt};
-use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 use super::Outcomes;
-use super::source::{Source, Sources};
-
-const MOST_WARNINGS: u64 = 5;
+use crate::results::{self, Head, Sources};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Runs {
@@ -35,30 +30,6 @@ impl Runs {
             }
         }
     }
-}
-
-/// The part of a record that decides whether it is exported.
-#[derive(Deserialize)]
-struct Head<'a> {
-    id: Fingerprint,
-    outcome: Outcome,
-    #[serde(borrow)]
-    run: Cow<'a, str>,
-    #[serde(borrow)]
-    fetched_at: Cow<'a, str>,
-    #[serde(borrow, default)]
-    crawl: Cow<'a, str>,
-    #[serde(default)]
-    itemized: bool,
-    #[serde(default)]
-    items: Vec<IgnoredAny>,
-    #[serde(default)]
-    v: u32,
-}
-
-#[derive(Deserialize)]
-struct Version {
-    v: u32,
 }
 
 struct Newest {
@@ -92,32 +63,20 @@ struct Records {
 #[derive(Default)]
 struct Index {
     crawls: BTreeMap<String, Records>,
-    damaged: u64,
 }
 
 impl Index {
-    fn add(&mut self, source: &Source, file: u32, runs: Runs) -> Result<()> {
-        let mut lines = source.lines()?;
-        for line in 1.. {
-            let Some((bytes, whole)) = lines.read()? else { break };
-            let Some((crawl, id, record)) = parse(bytes, file, line)? else {
-                if whole && !bytes.is_empty() {
-                    self.damage(source, line, "is not a record, and is left out");
-                }
-                continue;
-            };
-            let records = self.crawls.entry(crawl).or_default();
-            *records.done_lines.entry(record.run).or_default() += u64::from(record.outcome != Outcome::Failed);
-            let wanted = !matches!(runs, Runs::Named(run) if run != record.run);
-            let is_newest = |old: &Newest| (record.run, record.fetched_at) >= (old.run, old.fetched_at);
-            if wanted && records.newest.get(&id).is_none_or(is_newest) {
-                records.newest.insert(id, record);
-            }
+    fn add(
+        &mut self,
+        Head { crawl, id, run, fetched_at, outcome, itemized, place: (file, line), .. }: Head,
+        runs: Runs,
+    ) {
+        let records = self.crawls.entry(crawl).or_default();
+        *records.done_lines.entry(run).or_default() += u64::from(outcome != Outcome::Failed);
+        let wanted = !matches!(runs, Runs::Named(named) if named != run);
+        if wanted && records.newest.get(&id).is_none_or(|old| (run, fetched_at) >= (old.run, old.fetched_at)) {
+            records.newest.insert(id, Newest { run, fetched_at, file, line, outcome, itemized });
         }
-        if lines.corrupt {
-            self.damage(source, lines.number, "is in damaged compressed data, so the rest of the file is left out");
-        }
-        Ok(())
     }
 
     /// Takes out the crawl called `name`. A lone crawl needs no name, and records that have none pass under any.
@@ -132,50 +91,19 @@ impl Index {
         }
         Ok(chosen.unwrap_or_else(|| (name.to_owned(), Records::default())))
     }
-
-    fn damage(&mut self, source: &Source, line: u64, what: &str) {
-        self.damaged += 1;
-        if self.damaged <= MOST_WARNINGS {
-            tracing::warn!("line {line} of {} {what}", source.name);
-        }
-    }
 }
 
 fn called(crawl: &str) -> String {
     if crawl.is_empty() { "the default crawl".to_owned() } else { format!("the crawl `{}`", excerpt(crawl)) }
 }
 
-/// `None` is a line that is no record.
-fn parse(bytes: &[u8], file: u32, line: u64) -> Result<Option<(String, Fingerprint, Newest)>> {
-    let Ok(text) = str::from_utf8(bytes) else { return Ok(None) };
-    let head = serde_json::from_str::<Head>(text).ok().filter(|_| text.starts_with('{'));
-    // A newer record may have another shape altogether.
-    let v = head.as_ref().map_or_else(|| serde_json::from_str(text).map_or(0, |Version { v }| v), |head| head.v);
-    ensure!(
-        v <= RECORD_FORMAT,
-        "line {line} has record format {v}, and this Leveret reads formats up to {RECORD_FORMAT}; upgrade Leveret"
-    );
-    Ok(head.and_then(|head| {
-        let run = Run(DateTime::parse_from_rfc3339(&head.run).ok()?.timestamp());
-        let fetched_at = DateTime::parse_from_rfc3339(&head.fetched_at).ok()?.timestamp_micros();
-        let itemized = head.itemized || !head.items.is_empty();
-        Some((
-            head.crawl.into_owned(),
-            head.id,
-            Newest { run, fetched_at, file, line, outcome: head.outcome, itemized },
-        ))
-    }))
-}
-
 impl Selection {
     pub(super) fn build(sources: &Sources, name: &str, runs: Runs, outcomes: Outcomes) -> Result<Self> {
         let mut index = Index::default();
-        for (file, source) in (0..).zip(&sources.files) {
-            index.add(source, file, runs).with_context(|| format!("cannot export {}", source.name))?;
-        }
+        let damaged = results::scan(sources, |head| index.add(head, runs))?;
         let (crawl, records) = index.choose(name)?;
         let latest = records.done_lines.keys().next_back().copied();
-        let mut selection = Self { crawl, damaged: index.damaged, ..Self::default() };
+        let mut selection = Self { crawl, damaged, ..Self::default() };
         let mut in_run = 0;
         for record in
             records.newest.values().filter(|record| !matches!(runs, Runs::Latest) || Some(record.run) == latest)

@@ -1,13 +1,12 @@
 //! `leveret export`: the newest record of each task, as JSON Lines, CSV or Parquet.
 //!
-//! The `source` files are read more than once, so that memory never holds the bodies. The first pass builds the
+//! The files are read more than once, so that memory never holds the bodies. The first pass builds the
 //! `index`. For a `table`, the next finds the columns and their types. The last writes to the `target`.
 
 mod cell;
 mod csv;
 mod index;
 mod parquet;
-mod source;
 mod table;
 mod target;
 #[cfg(test)]
@@ -24,9 +23,10 @@ use leveret_common::text::{counted, thousands};
 use tracing::{info, warn};
 
 use index::{Runs, Selection};
-use source::Sources;
 use table::Table;
 use target::Target;
+
+use crate::results::Sources;
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct ExportOptions {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::cell::{Cell, Kind, Members, Scalar};
 use super::index::Selection;
-use super::source::Sources;
+use crate::results::Sources;
 
 /// More than this means that data, such as a product's name, was used as a key.
 const MOST_COLUMNS: usize = 10_000;
@@ -148,7 +148,8 @@ fn rows_of(
     shared.extend(meta.iter().flat_map(|meta| &meta.0).map(|(key, cell)| (Group::Meta, key.as_str(), *cell)));
     if !itemized {
         let is_placed = |key: &str| {
-            matches!(key, "meta" | "items" | "itemized" | "crawl" | "v") || fixed.iter().any(|(name, _)| *name == key)
+            matches!(key, "meta" | "items" | "itemized" | "crawl" | "v" | "forced_id")
+                || fixed.iter().any(|(name, _)| *name == key)
         };
         let rest = record.0.iter().filter(|(key, _)| !is_placed(key));
         shared.extend(rest.map(|(key, cell)| (Group::Field, key.as_str(), *cell)));

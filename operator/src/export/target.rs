@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use tempfile::TempPath;
 
-use super::source::Sources;
+use crate::results::Sources;
 
 pub(super) struct Target {
     output: BufWriter<Box<dyn Write + Send>>,

@@ -1,21 +1,23 @@
 //! `leveret status`: how far a crawl is, and what holds it up.
 
 mod pace;
+mod tallies;
 mod text;
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::io::IsTerminal;
 use std::time::Duration;
 
 use anyhow::Result;
-use leveret_common::Crawl;
-use leveret_common::progress::{self, Progress};
+use leveret_common::progress::{self, Progress, Snapshot};
 use leveret_common::store::{Limits, Report};
 use leveret_common::task::Run;
+use leveret_common::{Crawl, Error, losses};
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use pace::HostPace;
+use tallies::Tallies;
 
 use crate::show::{Format, json, say};
 
@@ -37,7 +39,7 @@ pub struct Status {
     pub(crate) workers: Vec<Report>,
     pub(crate) name: String,
     pub(crate) run: Option<String>,
-    /// `unseeded`, `running`, `no_workers`, `paused`, `settling` or `finished`.
+    /// `unseeded`, `running`, `no_workers`, `paused`, `settling`, `finished`, or without the broker `unknown`.
     pub(crate) state: &'static str,
     pub(crate) paused: bool,
     pub(crate) producers: u64,
@@ -49,18 +51,31 @@ pub struct Status {
     /// The host that sets the time left, if one does.
     pub(crate) bottleneck: Option<HostPace>,
     pub(crate) hosts: Vec<HostPace>,
-    pub(crate) fields: BTreeMap<String, Field>,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub(crate) struct Field {
-    tried: u64,
-    empty: u64,
+    /// Links that wait in packs, which count as waiting.
+    pub(crate) packed: u64,
+    /// What the broker has deleted in this run.
+    pub(crate) missing: u64,
+    pub(crate) missing_dead_letters: u64,
+    /// What holds the workers up, each with its remedy.
+    pub(crate) waiting_for: BTreeSet<String>,
+    #[serde(flatten)]
+    pub(crate) tallies: Tallies,
 }
 
 impl Status {
     pub async fn take(crawl: &Crawl) -> Result<Self> {
         let (snapshot, progress) = progress::look(crawl).await?;
+        Self::of(crawl, snapshot, progress).await
+    }
+
+    /// What Redis alone can say.
+    async fn without_broker(crawl: &Crawl) -> Result<Self> {
+        let snapshot = Snapshot { survey: crawl.store.survey().await?, ..Snapshot::default() };
+        let status = Self::of(crawl, snapshot, Progress::Working).await?;
+        Ok(Self { state: "unknown", time_left_s: None, bottleneck: None, ..status })
+    }
+
+    async fn of(crawl: &Crawl, snapshot: Snapshot, progress: Progress) -> Result<Self> {
         let (survey, depths, finished) = (&snapshot.survey, &snapshot.depths, progress == Progress::Finished);
         let sum = |count: fn(&Report) -> u64| survey.workers.iter().map(count).sum::<u64>();
         let (held, in_flight) = (sum(|worker| worker.held), sum(|worker| worker.in_flight));
@@ -83,10 +98,9 @@ impl Status {
             Progress::Working if state == "running" => pace::time_left(remaining, rate, &hosts),
             _ => (None, None),
         };
-        let fields = crawl.store.fields(survey.run).await?;
         Ok(Self {
             ready: depths.total_ready(),
-            waiting: depths.total_waiting() + held.saturating_sub(in_flight),
+            waiting: depths.total_waiting() + survey.packed + held.saturating_sub(in_flight),
             fetched: survey.fetched,
             skipped: survey.skipped,
             failed: depths.failed.messages.max(survey.under_review),
@@ -95,7 +109,11 @@ impl Status {
             paused: survey.paused,
             producers: survey.producers,
             failed_in_run: survey.failed,
-            fields: fields.into_iter().map(|(name, (tried, empty))| (name, Field { tried, empty })).collect(),
+            packed: survey.packed,
+            missing: survey.missing,
+            missing_dead_letters: survey.missing_letters,
+            waiting_for: survey.workers.iter().flat_map(|worker| worker.waiting_for.clone()).collect(),
+            tallies: Tallies::new(crawl.store.tallies(survey.run).await?),
             workers: snapshot.survey.workers,
             in_flight,
             finished,
@@ -108,6 +126,11 @@ impl Status {
         })
     }
 
+    /// What to tell the user if the broker has deleted anything.
+    pub fn losses(&self) -> Option<String> {
+        losses::explain(self.missing, self.missing_dead_letters)
+    }
+
     pub fn is_unseeded(&self) -> bool {
         self.run.is_none() && self.remaining == 0
     }
@@ -116,8 +139,15 @@ impl Status {
 /// With `watch`, it shows the status again every two seconds until that is cancelled.
 pub async fn status(crawl: &Crawl, format: Format, watch: Option<&CancellationToken>) -> Result<()> {
     let Some(signal) = watch else {
-        let status = Status::take(crawl).await?;
-        return format.show(&status, || status.text());
+        let error = match Status::take(crawl).await {
+            Ok(status) => return format.show(&status, || status.text()),
+            Err(error) => error,
+        };
+        let is_broker = matches!(error.downcast_ref(), Some(Error::Away(cause)) if cause.starts_with("RabbitMQ"));
+        if is_broker && let Ok(status) = Status::without_broker(crawl).await {
+            format.show(&status, || status.text())?;
+        }
+        return Err(error);
     };
     let watching = async {
         let (mut status, crawl) = (Status::take(crawl).await?, crawl.patient());

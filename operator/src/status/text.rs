@@ -3,7 +3,7 @@
 use leveret_common::text::{counted, printable, rough_time, thousands};
 
 use super::Status;
-use crate::show::table;
+use crate::show::{labelled, table};
 
 impl Status {
     fn headline(&self) -> String {
@@ -15,6 +15,8 @@ impl Status {
                 "is unfinished, and no worker is running; start one with `leveret worker` or `leveret crawl`"
             }
             "settling" => "looks finished, but the ledger cannot vouch for that, so it waits to be sure",
+            "unknown" => "is in an unknown state, since RabbitMQ cannot be asked; this is what Redis knows",
+            "finished" if self.losses().is_some() => "has ended, but it is not whole",
             "finished" => "has finished",
             _ => "is running",
         };
@@ -31,43 +33,44 @@ impl Status {
                 thousands(self.failed_in_run)
             ),
         };
-        vec![
+        let mut lines = vec![
             ("fetched", format!("{:>11}", thousands(self.fetched))),
             ("skipped", format!("{:>11}", thousands(self.skipped))),
             ("failed", format!("{:>11}{hint}", thousands(self.failed))),
-        ]
+        ];
+        let missing = self.missing + self.missing_dead_letters;
+        lines.extend((missing > 0).then(|| ("missing", format!("{:>11}", thousands(missing)))));
+        lines
     }
 
-    /// How often each field came out empty, which is how a changed site shows itself.
-    fn empty_fields(&self) -> String {
-        let row = |(name, field): (&String, &super::Field)| {
-            let share = format!("{:.0}%", field.empty as f64 * 100.0 / field.tried.max(1) as f64);
-            [name.clone(), thousands(field.empty), thousands(field.tried), share]
-        };
-        if self.fields.is_empty() {
-            String::new()
-        } else {
-            format!("\n{}", table(["field", ">empty", ">of", ">"], self.fields.iter().map(row)))
-        }
+    fn troubles(&self) -> String {
+        let waits = self.waiting_for.iter().map(|cause| format!("Workers are waiting: {}.", printable(cause)));
+        self.losses().into_iter().chain(waits).map(|trouble| format!("\n{trouble}\n")).collect()
     }
 
     /// What `leveret crawl` prints at its end.
     pub fn summary(&self) -> String {
         let mut lines = self.outcomes();
         lines.extend((!self.finished).then(|| ("to go", format!("{:>11}", thousands(self.remaining)))));
-        self.headline() + &labelled(lines) + &self.empty_fields()
+        self.headline() + &labelled(lines) + &self.tallies.text() + &self.troubles()
     }
 
     pub(super) fn text(&self) -> String {
         let counts = [("ready", self.ready), ("waiting", self.waiting), ("in flight", self.in_flight)];
         let mut lines: Vec<_> =
             counts.iter().map(|(label, count)| (*label, format!("{:>11}", thousands(*count)))).collect();
-        lines.extend(self.outcomes());
+        if self.packed > 0 {
+            lines[1].1 += &format!("   {} of them in packs, beyond --max-queued", thousands(self.packed));
+        }
+        if self.state == "unknown" {
+            lines = vec![("to go", format!("{:>11}", thousands(self.remaining)))];
+        }
+        lines.extend(self.outcomes().into_iter().filter(|(label, _)| self.state != "unknown" || *label != "failed"));
         if self.state == "running" {
             lines.push(("rate", format!("{:>11.1}   a second", self.rate)));
         }
         lines.extend(self.time_left_s.map(|left| ("time left", format!("{:>11}", rough_time(left)))));
-        let mut text = self.headline() + &labelled(lines);
+        let mut text = self.headline() + &labelled(lines) + &self.troubles();
         if let Some(host) = &self.bottleneck {
             let (name, tasks, rate) =
                 (printable(&host.host), counted(host.backlog, "task"), host.rate.unwrap_or_default());
@@ -91,10 +94,6 @@ impl Status {
                 table(["worker", "state", ">in flight", ">fetched", ">failed", ">a second", ">up"], rows)
             );
         }
-        text + &self.empty_fields()
+        text + &self.tallies.text()
     }
-}
-
-fn labelled(lines: Vec<(&str, String)>) -> String {
-    lines.into_iter().map(|(label, value)| format!("  {label:9} {value}\n")).collect()
 }

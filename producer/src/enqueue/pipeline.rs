@@ -10,8 +10,9 @@ use indicatif::ProgressBar;
 use leveret_common::Crawl;
 use leveret_common::broker::Publisher;
 use leveret_common::intake::{self, Intake, Offer};
+use leveret_common::producing::Producing;
 use leveret_common::progress::Snapshot;
-use leveret_common::store::{Edit, Hold, Known, LedgerKey};
+use leveret_common::store::{Edit, Known, LedgerKey};
 use leveret_common::task::{Run, Stamp, Token};
 use leveret_common::text::thousands;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
@@ -34,7 +35,7 @@ struct Pipeline {
     options: EnqueueOptions,
     flat: bool,
     bar: ProgressBar,
-    begun: Option<(Run, Hold)>,
+    begun: Option<(Run, Producing)>,
     /// Batches that the ledger may not know yet.
     sent: VecDeque<(HashSet<LedgerKey>, JoinHandle<leveret_common::Result<u64>>)>,
     duplicates: Option<BufWriter<File>>,
@@ -156,8 +157,10 @@ impl Pipeline {
         if self.options.mark_done {
             let marked =
                 self.crawl.store.edit(Edit::MarkDone, &offers.iter().map(Offer::entry).collect::<Vec<_>>()).await?;
-            let new = self
-                .without_duplicates(offers, marked.into_iter().map(|new| if new { Known::No } else { Known::Ended }))?;
+            let new = self.without_duplicates(
+                offers,
+                marked.changed.into_iter().map(|new| if new { Known::No } else { Known::Ended }),
+            )?;
             *self.counts.marked_done.get_or_insert(0) += new.len() as u64;
             return Ok(());
         }

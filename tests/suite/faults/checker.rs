@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::Instant;
 
-use super::harm::{Crawl, Fault, HOSTS, PREFETCH, WORKERS, is_flaky, is_gone, links};
+use super::harm::{Crawl, Fault, HOSTS, PREFETCH, WORKERS, is_flaky, is_gone, links, links_to_healing};
 use crate::support::*;
 
 #[derive(Debug, Default)]
@@ -15,8 +15,8 @@ pub(super) struct Findings {
     pub violations: Vec<String>,
 }
 
-/// The URLs that should have been fetched, and those that should be dead letters.
-fn expected(crawl: &Crawl) -> (BTreeSet<String>, BTreeSet<String>) {
+/// The URLs that should have been fetched, those that should be dead letters, and those that may be either.
+fn expected(crawl: &Crawl) -> [BTreeSet<String>; 3] {
     let end = crawl.extent.lock().unwrap().end;
     let (mut reached, mut next) = (BTreeSet::from([0]), vec![0]);
     while let Some(page) = next.pop() {
@@ -28,11 +28,17 @@ fn expected(crawl: &Crawl) -> (BTreeSet<String>, BTreeSet<String>) {
             .filter(move |page| is_gone(**page) == gone)
             .map(|page| crawl.site.url(page % HOSTS, format!("/page/{page}")))
     };
-    (urls(false).chain(crawl.seeds.clone()).collect(), urls(true).collect())
+    let foreign = |first| crawl.foreign.iter().skip(first).step_by(2).cloned();
+    let healing = reached.iter().filter(|page| links_to_healing(**page) && !is_gone(**page));
+    [
+        urls(false).chain(crawl.seeds.clone()).chain(foreign(0)).collect(),
+        urls(true).chain(foreign(1)).collect(),
+        healing.map(|page| crawl.site.url(page % HOSTS, format!("/healing/{page}"))).collect(),
+    ]
 }
 
 pub(super) fn check(crawl: &Crawl) -> Findings {
-    let (rig, (good, gone)) = (&crawl.rig, expected(crawl));
+    let (rig, [good, gone, healing]) = (&crawl.rig, expected(crawl));
     let folders =
         std::fs::read_dir(rig.path("")).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
     let folders: Vec<String> = folders.filter(|name| name == "results" || name.starts_with("moved")).collect();
@@ -42,13 +48,28 @@ pub(super) fn check(crawl: &Crawl) -> Findings {
     let (start, mut failed) = (Instant::now(), BTreeSet::new());
     until("the dead letters have had time to arrive", || {
         failed = urls("failed list --json");
-        failed.is_superset(&gone) || start.elapsed() > seconds(30.0)
+        failed.is_superset(&gone) && healing.difference(&fetched).all(|url| failed.contains(url))
+            || start.elapsed() > seconds(30.0)
     });
 
-    let lost: Vec<&String> = good.difference(&fetched).chain(gone.difference(&failed)).collect();
-    let mut findings = Findings { urls: good.len() + gone.len(), lost: lost.len(), ..Findings::default() };
+    let ended: BTreeSet<String> = fetched.union(&failed).cloned().collect();
+    let lost: Vec<&String> =
+        good.difference(&fetched).chain(gone.difference(&failed)).chain(healing.difference(&ended)).collect();
+    let mut findings =
+        Findings { urls: good.len() + gone.len() + healing.len(), lost: lost.len(), ..Findings::default() };
     findings.violations.extend(lost.iter().take(5).map(|url| format!("lost {url}")));
-    findings.violations.extend(failed.difference(&gone).map(|url| format!("wrongly dead-lettered {url}")));
+    findings.violations.extend(
+        failed
+            .difference(&gone)
+            .filter(|url| !healing.contains(*url))
+            .map(|url| format!("wrongly dead-lettered {url}")),
+    );
+    let counted =
+        [findings.urls, fetched.len(), ended.len() - fetched.len(), 0, findings.lost].map(|count| count as u64);
+    let audited = rig.audit(&folders.join(" "));
+    findings
+        .violations
+        .extend((audited != counted).then(|| format!("audit says {audited:?}, and the checker {counted:?}")));
     let hits = crawl.site.pages();
     let late = hits.iter().filter(|hit| Some(hit.at) > crawl.finished);
     findings.violations.extend(late.map(|hit| format!("finished before {} was fetched", hit.path)).take(5));
@@ -56,7 +77,8 @@ pub(super) fn check(crawl: &Crawl) -> Findings {
     findings
 }
 
-/// A page may be fetched again if Redis was wiped since, or if it was in flight when some other fault struck.
+/// A page may be fetched again if Redis went back in time since, if it had failed and was retried, or if it
+/// was in flight when some other fault struck.
 fn blame_repeats(crawl: &Crawl, hits: &[Hit], findings: &mut Findings) {
     findings.repeats = crawl.suffered.iter().map(|(fault, ..)| (*fault, 0)).collect();
     let mut earlier = HashMap::new();
@@ -67,7 +89,9 @@ fn blame_repeats(crawl: &Crawl, hits: &[Hit], findings: &mut Findings) {
         }
         // A task that was claimed before a fault may be sent just after it.
         let spans = |(_, start, end): &(Fault, Instant, Instant)| *start <= hit.at && *end + seconds(3.0) >= before;
-        let wipe = crawl.suffered.iter().rposition(|fault| fault.0 == Fault::WipeRedis && spans(fault));
+        let had_failed = !hit.path.starts_with("/page/") || is_gone(hit.number());
+        let explains = |fault: Fault| is_unbounded(fault) && (fault != Fault::RetryFailed || had_failed);
+        let wipe = crawl.suffered.iter().rposition(|fault| explains(fault.0) && spans(fault));
         let nearest = || {
             crawl
                 .suffered
@@ -82,8 +106,12 @@ fn blame_repeats(crawl: &Crawl, hits: &[Hit], findings: &mut Findings) {
         }
     }
     let too_many =
-        findings.repeats.iter().filter(|(fault, repeats)| *fault != Fault::WipeRedis && *repeats > WORKERS * PREFETCH);
+        findings.repeats.iter().filter(|(fault, repeats)| !is_unbounded(*fault) && *repeats > WORKERS * PREFETCH);
     findings
         .violations
         .extend(too_many.map(|(fault, repeats)| format!("{fault:?} repeated {repeats} pages")).collect::<Vec<_>>());
+}
+
+fn is_unbounded(fault: Fault) -> bool {
+    matches!(fault, Fault::WipeRedis | Fault::RestoreRedis | Fault::RetryFailed)
 }

@@ -31,11 +31,14 @@ pub(super) enum Fault {
     Alarm,
     AlarmByBacklog,
     BreakOutput,
+    RestoreRedis,
+    RetryFailed,
+    ForeignTasks,
 }
 
 use Fault::*;
 
-pub(super) const FAULTS: [Fault; 12] = [
+pub(super) const FAULTS: [Fault; 15] = [
     KillWorker,
     KillProducer,
     KillBroker,
@@ -48,6 +51,9 @@ pub(super) const FAULTS: [Fault; 12] = [
     Alarm,
     AlarmByBacklog,
     BreakOutput,
+    RestoreRedis,
+    RetryFailed,
+    ForeignTasks,
 ];
 
 /// The pages below `end` that a page links to: two further on, and an earlier one. The first page opens the front.
@@ -72,6 +78,11 @@ pub(super) fn is_flaky(page: usize) -> bool {
     page % 53 == 52
 }
 
+/// It also links to a page that answers its first request with a 404, and heals.
+pub(super) fn links_to_healing(page: usize) -> bool {
+    page % 20 == 3
+}
+
 pub(super) struct Crawl {
     workers: Vec<Process>,
     relays: [Relay; 2],
@@ -79,6 +90,8 @@ pub(super) struct Crawl {
     pub extent: Arc<Mutex<Extent>>,
     /// The URLs that an `enqueue` has counted, besides the root.
     pub seeds: Vec<String>,
+    /// Those that another client has published. The odd ones answer 404.
+    pub foreign: Vec<String>,
     /// Each fault, with its start and its end.
     pub suffered: Vec<(Fault, Instant, Instant)>,
     /// When a worker first exited as finished.
@@ -99,19 +112,24 @@ impl Crawl {
             extent.end
         };
         let site = Site::new(HOSTS, move |hit| match hit.number() {
+            _ if hit.path.starts_with("/healing/") && hit.nth == 1 => Reply::status(404),
+            page if hit.path.starts_with("/foreign/") => Reply::status([200, 404][page % 2]).after(0.3),
             _ if !hit.path.starts_with("/page/") => Reply::page(),
             page if is_gone(page) => Reply::status(404),
             page if is_flaky(page) && hit.nth == 1 => Reply::status(500),
-            page => Reply::links(links(page, end(page)).map(|link| hit.url(link % HOSTS, format!("/page/{link}"))))
-                .after(0.1),
+            page => {
+                let pages = links(page, end(page)).map(|link| hit.url(link % HOSTS, format!("/page/{link}")));
+                Reply::links(pages.chain(links_to_healing(page).then(|| format!("/healing/{page}")))).after(0.1)
+            }
         });
         rig.write(
             "leveret.toml",
-            "[[follow]]\nmatch = \"/page/\"\ndomains = [".to_owned()
+            "[[follow]]\nmatch = \"/page/|/healing/\"\ndomains = [".to_owned()
                 + &(0..HOSTS).map(|host| format!("\"{}\",", Site::address(host))).collect::<String>()
                 + "]",
         );
         rig.ok(&format!("enqueue {}", site.url(0, "/page/0")));
+        rig.save_redis();
         let relays = [&rig.endpoints.amqp_url, &rig.endpoints.redis_url].map(|url| Relay::to(url));
         let random = fastrand::Rng::with_seed(seed);
         let mut crawl = Self {
@@ -120,6 +138,7 @@ impl Crawl {
             site,
             extent,
             seeds: Vec::new(),
+            foreign: Vec::new(),
             suffered: Vec::new(),
             finished: None,
             random,
@@ -133,7 +152,7 @@ impl Crawl {
         let [amqp, redis] = self.relays.each_ref().map(|relay| &relay.url);
         let worker = self.rig.worker(&format!(
             "{MORTAL} --host-rate {host_rate} --concurrency 16 --prefetch {PREFETCH} --save none --rotate-size 8KB \
-             --until-done --settle-time 15s --amqp-url {amqp}?heartbeat=3 --redis-url {redis}"
+             --max-queued 150 --until-done --settle-time 15s --amqp-url {amqp}?heartbeat=3 --redis-url {redis}"
         ));
         self.workers.push(worker);
     }
@@ -149,6 +168,9 @@ impl Crawl {
             );
             self.site.page_count() >= goal
         });
+        if self.random.usize(..3) == 0 && fault != RestoreRedis {
+            self.rig.save_redis();
+        }
         let start = Instant::now();
         self.inflict(fault);
         self.suffered.push((fault, start, Instant::now()));
@@ -185,6 +207,19 @@ impl Crawl {
                 self.workers[pick].signal(Signal::CONT);
             }
             WipeRedis => rig.redis(&["FLUSHALL"]),
+            RestoreRedis => rig.restore_redis(),
+            RetryFailed => {
+                // A later restore then finds the failures, and not their retry.
+                rig.save_redis();
+                rig.ok("failed retry --all");
+            }
+            ForeignTasks => {
+                let urls: Vec<_> = seeds.take(40).map(|url| url.replace("/seed/", "/foreign/")).collect();
+                amqp::publish(rig, "url_tasks.p5", &urls);
+                self.foreign.extend(urls);
+                sleep(time / 5);
+                self.relays[0].harm(Harm::Cut);
+            }
             FillRedis => {
                 rig.redis::<()>(&["CONFIG", "SET", "maxmemory", "1"]);
                 sleep(time);

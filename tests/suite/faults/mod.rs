@@ -33,6 +33,7 @@ fn the_checker_reports_a_loss_when_the_ack_comes_before_the_sync() {
     std::fs::write(files.max_by_key(|file| file.metadata().unwrap().len()).unwrap(), "").unwrap();
     let findings = checker::check(&crawl);
     assert!(findings.lost > 0 && findings.violations.iter().any(|one| one.starts_with("lost")), "{findings:?}");
+    assert!(!findings.violations.iter().any(|one| one.starts_with("audit")), "audit must find the same: {findings:?}");
 }
 
 #[test]
@@ -44,7 +45,7 @@ fn long_run() {
     let mut random = fastrand::Rng::with_seed(seed);
     let faults: Vec<Fault> = (0..count).map(|_| FAULTS[random.usize(..FAULTS.len())]).collect();
     let (mut urls, mut by_fault) = (0, BTreeMap::<Fault, (usize, usize, usize)>::new());
-    // Most of a fault is waiting, so four crawls share them, each with services of its own.
+    // Most of a fault is waiting, so several crawls share them at a time, each with services of its own.
     let crawls: Vec<Findings> = std::thread::scope(|scope| {
         let start = |faults| {
             let seed = random.u64(..);
@@ -60,7 +61,7 @@ fn long_run() {
                 findings
             })
         };
-        let crawls: Vec<_> = faults.chunks(faults.len().div_ceil(4)).map(start).collect();
+        let crawls: Vec<_> = faults.chunks(faults.len().div_ceil(4).min(50)).map(start).collect();
         crawls.into_iter().map(|crawl| crawl.join().unwrap()).collect()
     });
     for findings in crawls {

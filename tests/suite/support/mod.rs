@@ -20,7 +20,8 @@ pub(crate) use rig::Rig;
 pub(crate) use site::{Hit, Latch, Reply, Site};
 
 /// Long enough for anything on a slow machine. No test waits this long unless it is failing.
-const PATIENCE: Duration = Duration::from_secs(240);
+static PATIENCE: LazyLock<Duration> =
+    LazyLock::new(|| seconds(std::env::var("TEST_PATIENCE").map_or(240.0, |text| text.parse().unwrap())));
 /// Options for tests that are not about politeness.
 pub(crate) const FAST: &str = "--allow-private --host-rate 0 --host-concurrency 16 --retry-delay 1s --lease-time 15s";
 /// The same for tests that kill workers, and should not wait long for their leases.
@@ -32,9 +33,15 @@ pub(crate) static RUNTIME: LazyLock<tokio::runtime::Runtime> =
 #[track_caller]
 pub(crate) fn until(what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
-    while !condition() {
-        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
-        std::thread::sleep((start.elapsed() / 20).clamp(Duration::from_millis(5), Duration::from_millis(100)));
+    loop {
+        let asked = Instant::now();
+        if condition() {
+            return;
+        }
+        assert!(start.elapsed() < *PATIENCE, "gave up waiting until {what}");
+        // A condition that runs a command must leave the cores to what it waits for.
+        let pause = (start.elapsed() / 20).clamp(Duration::from_millis(5), Duration::from_millis(100));
+        std::thread::sleep(pause.max((asked.elapsed() * 3).min(Duration::from_secs(1))));
     }
 }
 

@@ -1,5 +1,8 @@
 //! Stands between a worker and a service, to cut its connections or let them go silent.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::broadcast;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -17,6 +20,7 @@ pub(crate) struct Relay {
     /// The service's URL, by way of the relay.
     pub url: String,
     harms: broadcast::Sender<Harm>,
+    is_shut: Arc<AtomicBool>,
     _stop: DropGuard,
 }
 
@@ -26,13 +30,22 @@ impl Relay {
         let (target, harms, stop) = (url.port().unwrap(), broadcast::Sender::new(8), CancellationToken::new());
         url.set_port(Some(port)).unwrap();
         let listener = RUNTIME.block_on(TcpListener::bind(("127.0.0.1", port))).unwrap();
-        let (sender, each) = (harms.clone(), stop.clone());
+        let is_shut = Arc::<AtomicBool>::default();
+        let (sender, each, shut) = (harms.clone(), stop.clone(), is_shut.clone());
         RUNTIME.spawn(stop.clone().run_until_cancelled_owned(async move {
             while let Ok((client, _)) = listener.accept().await {
-                tokio::spawn(each.clone().run_until_cancelled_owned(pass(client, target, sender.subscribe())));
+                if !shut.load(Ordering::SeqCst) {
+                    tokio::spawn(each.clone().run_until_cancelled_owned(pass(client, target, sender.subscribe())));
+                }
             }
         }));
-        Self { url: url.into(), harms, _stop: stop.drop_guard() }
+        Self { url: url.into(), harms, is_shut, _stop: stop.drop_guard() }
+    }
+
+    /// Cuts the connections, and while it is shut every new one too.
+    pub(crate) fn shut(&self, is_shut: bool) {
+        self.is_shut.store(is_shut, Ordering::SeqCst);
+        self.harm(Harm::Cut);
     }
 
     /// Harms the connections that are open now. Later ones work.

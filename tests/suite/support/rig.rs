@@ -15,12 +15,13 @@ use super::{Ended, Process, RUNTIME};
 pub(super) const LEVERET: &str = env!("CARGO_BIN_EXE_leveret");
 
 /// The services of all the tests that do not harm them. The shell stops them when this process ends, however it does.
-static SHARED: LazyLock<(Endpoints, Child)> = LazyLock::new(|| {
+static SHARED: LazyLock<(Endpoints, Services, Child)> = LazyLock::new(|| {
     let folder = TempDir::new().unwrap().keep();
     let mut keeper = Command::new("sh");
     keeper.args(["-c", "trap '' INT; read -r _; \"$0\" down; rm -rf \"$PWD\"", LEVERET]).current_dir(&folder);
     let keeper = keeper.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-    (RUNTIME.block_on(Services::open(&folder.join(".leveret")).unwrap().start(&Program::ALL)).unwrap(), keeper)
+    let services = Services::open(&folder.join(".leveret")).unwrap();
+    (RUNTIME.block_on(services.start(&Program::ALL)).unwrap(), services, keeper)
 });
 
 pub(crate) struct Rig {
@@ -95,7 +96,27 @@ impl Rig {
     }
 
     pub(crate) fn rabbitmqctl(&self, arguments: &[&str]) -> String {
-        Process::spawn(self.services().rabbitmqctl().unwrap().args(arguments)).wait().expect(0).out
+        let services = self.own.as_ref().unwrap_or_else(|| &SHARED.1);
+        Process::spawn(services.rabbitmqctl().unwrap().args(arguments)).wait().expect(0).out
+    }
+
+    /// Gives this crawl's queues an operator's policy.
+    pub(crate) fn policy(&self, definition: &str) {
+        self.rabbitmqctl(&["set_policy", &self.name, &format!("^{}\\.", self.name), definition]);
+    }
+
+    pub(crate) fn save_redis(&self) {
+        self.redis::<()>(&["SAVE"]);
+    }
+
+    /// Restarts Redis from the last snapshot, as an operator would from a backup.
+    pub(crate) fn restore_redis(&self) {
+        self.kill(Program::Redis);
+        let log = self.path("services/redis/appendonlydir");
+        std::fs::remove_dir_all(&log).and(std::fs::create_dir(&log)).unwrap();
+        std::fs::copy(self.path("services/redis/dump.rdb"), log.join("appendonly.aof.1.base.rdb")).unwrap();
+        std::fs::write(log.join("appendonly.aof.manifest"), "file appendonly.aof.1.base.rdb seq 1 type b\n").unwrap();
+        self.restart();
     }
 
     pub(crate) fn redis<T: redis::FromRedisValue>(&self, command: &[&str]) -> T {
@@ -169,6 +190,16 @@ impl Rig {
 
     pub(crate) fn status(&self) -> Value {
         self.ok("status --json").json()
+    }
+
+    /// `tasks`, `in_results`, `in_failed_urls`, `unfinished` and `missing`.
+    #[track_caller]
+    pub(crate) fn audit(&self, sources: &str) -> [u64; 5] {
+        let ended = self.run(&format!("audit --json {sources}"));
+        let counts = ["tasks", "in_results", "in_failed_urls", "unfinished", "missing"]
+            .map(|key| ended.json()[key].as_u64().unwrap());
+        ended.expect((counts[4] > 0).into());
+        counts
     }
 
     /// The newest record of each task, whatever its outcome.

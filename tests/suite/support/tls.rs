@@ -16,3 +16,21 @@ pub(crate) fn certificates(rig: &Rig) -> Option<()> {
     }
     Some(())
 }
+
+/// Real nginx over TLS, for `localhost` and 127.0.0.1, with these lines in its `server` block.
+pub(crate) fn nginx(rig: &Rig, server: &str) -> Option<(Process, u16)> {
+    let (program, port) = (super::tool("nginx").zip(certificates(rig))?.0, super::free_port());
+    let temporary =
+        ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path tmp;")).concat();
+    rig.write(
+        "nginx.conf",
+        format!(
+            "daemon off; master_process off; pid nginx.pid; events {{}} http {{ access_log off; keepalive_requests 1000000; \
+             {temporary} server {{ listen 127.0.0.1:{port} ssl http2; ssl_certificate server.pem; ssl_certificate_key server.key; {server} }} }}"
+        ),
+    );
+    let nginx =
+        Process::spawn(&mut rig.program(program, &format!("-e stderr -c nginx.conf -p {}", rig.path("").display())));
+    super::await_port(port);
+    Some((nginx, port))
+}

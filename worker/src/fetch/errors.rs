@@ -13,6 +13,12 @@ pub(crate) enum FetchError {
     Failed(Failure),
     /// This machine or its proxies are at fault, and the task only waits.
     Local(String),
+    /// The same, and it will not pass until a person acts.
+    Fatal(String),
+}
+
+pub(crate) fn no_temporary_folder(error: &io::Error) -> String {
+    format!("cannot keep a large body in {}: {error}; make room, or set TMPDIR", std::env::temp_dir().display())
 }
 
 impl FetchError {
@@ -22,8 +28,8 @@ impl FetchError {
     }
 
     pub(crate) fn spool(error: io::Error) -> Self {
-        let folder = std::env::temp_dir();
-        Self::Local(format!("cannot keep a large body in {}: {error}; make room, or set TMPDIR", folder.display()))
+        let may_pass = matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE));
+        (if may_pass { Self::Local } else { Self::Fatal })(no_temporary_folder(&error))
     }
 }
 

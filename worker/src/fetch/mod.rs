@@ -8,6 +8,7 @@ mod headers;
 mod hosts;
 mod proxies;
 mod redirect;
+mod refusals;
 mod request;
 mod response;
 mod spool;
@@ -25,7 +26,7 @@ use reqwest::header::{CONNECTION, CONTENT_TYPE, HeaderMap, HeaderValue};
 use url::Url;
 
 use clients::Clients;
-pub(crate) use errors::FetchError;
+pub(crate) use errors::{FetchError, no_temporary_folder};
 use headers::{Headers, RedirectCookies};
 pub(crate) use hosts::HostTables;
 use proxies::Proxies;
@@ -84,7 +85,11 @@ impl Fetcher {
     }
 
     pub(crate) fn cap(&self, purpose: Purpose) -> Cap {
-        if purpose == Purpose::Robots { Cap::Cut(ROBOTS_BODY) } else { Cap::Refuse(self.max_body) }
+        match purpose {
+            Purpose::Page => Cap::Refuse(self.max_body),
+            Purpose::Robots => Cap::Cut(ROBOTS_BODY),
+            Purpose::Check => Cap::Cut(0),
+        }
     }
 
     /// The request, as the hooks want it.

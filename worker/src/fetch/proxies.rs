@@ -3,21 +3,22 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use leveret_common::Locked;
-use leveret_common::record::Reason;
+use leveret_common::record::{Failure, Reason};
+use leveret_common::task::host_of;
 use leveret_common::text::without_password;
 use tokio::net::TcpStream;
 use tracing::warn;
 use url::Url;
 
+use super::refusals::{REST, Refusals, Standing};
 use super::{FetchError, Response};
 use crate::options::ProxyMode;
 
-const REST: Duration = Duration::from_secs(10);
 const PROBE_TIME: Duration = Duration::from_secs(3);
 
 pub(super) struct Proxies {
@@ -32,7 +33,7 @@ pub(super) struct Proxy {
     pub setting: reqwest::Proxy,
     pub url: Url,
     address: String,
-    has_worked: AtomicBool,
+    refusals: Mutex<Refusals>,
     resting_until: Mutex<Instant>,
 }
 
@@ -55,7 +56,9 @@ impl Proxies {
             return Ok(None);
         }
         let now = Instant::now();
-        let awake: Vec<&Proxy> = all.iter().filter(|proxy| *proxy.resting_until.locked() <= now).collect();
+        let is_open = |proxy: &&Proxy| proxy.refusals.locked().standing(host, now) == Standing::Open;
+        let awake: Vec<&Proxy> =
+            all.iter().filter(|proxy| *proxy.resting_until.locked() <= now).filter(is_open).collect();
         let chosen = match self.mode {
             ProxyMode::Rotate => awake.get(self.next.fetch_add(1, Ordering::Relaxed) % awake.len().max(1)),
             // Every worker ranks the proxies alike for a host, and a dead one moves only its own hosts.
@@ -64,7 +67,23 @@ impl Proxies {
                 awake.iter().max_by_key(|proxy| hasher.hash_one((host, &proxy.address, proxy.number)))
             }
         };
-        chosen.map(|proxy| Some(*proxy)).ok_or_else(|| FetchError::Local("no proxy is working".to_owned()))
+        chosen.map(|proxy| Some(*proxy)).ok_or_else(|| self.why_none(all, host, now))
+    }
+
+    fn why_none(&self, all: &[Proxy], host: &str, now: Instant) -> FetchError {
+        let standings: Vec<Standing> = all.iter().map(|proxy| proxy.refusals.locked().standing(host, now)).collect();
+        if standings.contains(&Standing::Open) {
+            return FetchError::Local("no proxy is working".to_owned());
+        }
+        let refuses = format!("the proxy at {} answers 407", all[0].address);
+        if self.by_host.contains_key(host) || standings.contains(&Standing::RefusesHost) {
+            let detail = format!("{refuses} for {host}; correct its password, or give the host another proxy");
+            return Failure::new(Reason::Proxy, detail).into();
+        }
+        let is_lasting =
+            standings.iter().all(|standing| matches!(standing, Standing::RefusesAll(time) if *time >= REST));
+        let cause = format!("{refuses} to every request; correct the user and the password in --proxy");
+        if is_lasting { FetchError::Fatal(cause) } else { FetchError::Local(cause) }
     }
 }
 
@@ -78,7 +97,7 @@ impl Proxy {
                 number,
                 setting: reqwest::Proxy::all(url.clone()).ok()?,
                 url,
-                has_worked: AtomicBool::new(false),
+                refusals: Mutex::default(),
                 address,
                 resting_until: Instant::now().into(),
             })
@@ -98,33 +117,31 @@ impl Proxy {
 
     /// Whether the proxy, and not the site, made a request fail. If so it is put to rest.
     pub(super) async fn is_to_blame(&self, url: &Url, result: &Result<Response, FetchError>) -> bool {
-        let cause = match result {
+        let now = Instant::now();
+        let is_refused = match result {
             // A site can answer 407 too, and must not be able to put every proxy to rest.
-            Ok(response)
-                if response.status == 407 && self.answers_for(url) && !self.has_worked.load(Ordering::Relaxed) =>
-            {
-                "wants another password"
+            Ok(response) if response.status == 407 && self.answers_for(url) && !self.refusals.locked().has_served() => {
+                true
             }
             Ok(_) => {
-                self.has_worked.store(true, Ordering::Relaxed);
+                self.refusals.locked().note_success(host_of(url));
                 return false;
-            }
-            Err(FetchError::Failed(failure)) if failure.reason == Reason::Connect && is_refusal(&failure.detail) => {
-                "wants another password"
             }
             Err(FetchError::Failed(failure))
                 if matches!(failure.reason, Reason::Connect | Reason::Timeout | Reason::Protocol) =>
             {
-                match tokio::time::timeout(PROBE_TIME, TcpStream::connect(&self.address)).await {
-                    Ok(Ok(_)) => return false,
-                    _ => "cannot be reached",
-                }
+                failure.reason == Reason::Connect && is_refusal(&failure.detail)
             }
-            _ => return false,
+            Err(_) => return false,
         };
-        let now = Instant::now();
-        if std::mem::replace(&mut *self.resting_until.locked(), now + REST) <= now {
-            warn!("the proxy at {} {cause}, and rests for {} s", self.address, REST.as_secs());
+        if is_refused {
+            if self.refusals.locked().note_refusal(host_of(url), now) {
+                warn!("the proxy at {} wants another password for {}", self.address, host_of(url));
+            }
+        } else if let Ok(Ok(_)) = tokio::time::timeout(PROBE_TIME, TcpStream::connect(&self.address)).await {
+            return false;
+        } else if std::mem::replace(&mut *self.resting_until.locked(), now + REST) <= now {
+            warn!("the proxy at {} cannot be reached, and rests for {} s", self.address, REST.as_secs());
         }
         true
     }

@@ -32,6 +32,11 @@ impl Target {
         Self { url, hop: Hop::default(), first: Some(self.first().clone()) }
     }
 
+    /// Goes on from where an earlier `hop` had come to.
+    pub(crate) fn resume(&mut self, hop: Hop) {
+        *self = Self::new(self.first().clone(), Some(Box::new(hop)));
+    }
+
     pub(crate) fn first(&self) -> &Url {
         self.first.as_ref().unwrap_or(&self.url)
     }

@@ -19,6 +19,8 @@ pub(crate) struct Request<'a> {
 pub(crate) enum Purpose {
     Page,
     Robots,
+    /// To see whether the host still answers a URL that it has answered before.
+    Check,
 }
 
 /// Sees every request, those after a redirect and for robots.txt too, in the order in which the hooks were added.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use leveret_common::store::{Answer, Claim, LedgerKey, Release, SlotReport, SlotWanted, Verdict};
+use leveret_common::store::{Answer, Claim, LedgerKey, Release, SlotReport, SlotWanted, Subject, Verdict};
 use leveret_common::task::{MAX_PRIORITY, Run, Ticket, Token};
 use leveret_common::{Error, Result};
 use tokio::sync::{Notify, mpsc, oneshot};
@@ -33,8 +33,9 @@ struct Shared {
 
 enum Event {
     Ask(Box<Ask>),
-    SlotBack(Arc<str>, Option<SlotReport>),
+    SlotBack(Arc<str>, Option<(Subject, SlotReport)>),
     PermitBack,
+    LoanEnded,
     PlaceBack,
     Release(Release),
     Verdict(Verdict, oneshot::Sender<()>),
@@ -48,6 +49,8 @@ struct Ask {
     since: Instant,
     /// When it must ask anew, while it is held.
     until: Instant,
+    /// Its task has started, and lends its permit to others while it is held.
+    loan: Option<Guard>,
 }
 
 impl Ask {
@@ -87,7 +90,7 @@ impl Gate {
     pub(crate) fn claim(&self, claim: Claim) -> impl Future<Output = Result<Reply>> + use<> {
         self.shared.arrivals[usize::from(claim.task.level)].fetch_add(1, Ordering::Relaxed);
         let ((reply, answer), now) = (oneshot::channel(), Instant::now());
-        let _ = self.events.send(Event::Ask(Box::new(Ask { claim, reply, since: now, until: now })));
+        let _ = self.events.send(Event::Ask(Box::new(Ask { claim, reply, since: now, until: now, loan: None })));
         self.shared.arrived.notify_waiters();
         async { answer.await.map_err(|_| stopped()) }
     }
@@ -148,6 +151,7 @@ pub(crate) struct Lease {
     permit: Option<Guard>,
     settled: bool,
     kept_for: Option<(Token, Duration)>,
+    robots_aside: Option<String>,
 }
 
 impl Lease {
@@ -155,8 +159,10 @@ impl Lease {
         self.permit = None;
     }
 
-    /// Gives the lease back so that only the copy with `token` can take it, until soon after `wait`.
-    pub(crate) fn keep_for(mut self, token: Token, wait: Duration) {
+    /// Gives the lease back so that only the copy with `token` can take it, until soon after `wait`. The same
+    /// goes for the fetching of `robots_aside`'s robots.txt.
+    pub(crate) fn keep_for(mut self, token: Token, wait: Duration, robots_aside: Option<String>) {
+        self.robots_aside = robots_aside;
         self.kept_for = Some((token, wait + Duration::from_secs(5)));
     }
 
@@ -177,6 +183,7 @@ impl Drop for Lease {
                 key: self.key,
                 serial: self.serial,
                 kept_for: self.kept_for,
+                robots_aside: self.robots_aside.take(),
             }));
         }
     }
@@ -189,7 +196,7 @@ pub(crate) struct Slot {
     /// The request may go from this moment on.
     pub start: Instant,
     /// How the request went, for the gate to learn from. `None` if it says nothing about the host.
-    pub report: Option<SlotReport>,
+    pub report: Option<(Subject, SlotReport)>,
 }
 
 impl Drop for Slot {

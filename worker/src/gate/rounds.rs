@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use leveret_common::store::{Answer, HostRound, Limits, Release, Round, RoundReply, SlotReport, Store, Verdict};
+use leveret_common::store::{
+    Answer, HostRound, Limits, Release, Round, RoundReply, SlotReport, Store, Subject, Verdict,
+};
 use leveret_common::task::Run;
 use leveret_common::{Result, unique_name};
 use tokio::sync::{mpsc, oneshot, watch};
@@ -36,7 +38,8 @@ pub(crate) struct Rounds {
     number: u64,
     run: Run,
     waiting: Waiting,
-    permits: usize,
+    /// Below zero while tasks that had lent theirs are at work again.
+    permits: isize,
     /// Tasks that are reading the fleet's robots.txt, before which no other may start.
     kept_places: usize,
     leases: u64,
@@ -51,7 +54,7 @@ pub(crate) struct Rounds {
 /// What the next round has to tell.
 #[derive(Default)]
 struct News {
-    reports: HashMap<Arc<str>, Vec<SlotReport>>,
+    reports: HashMap<Arc<str>, Vec<(Subject, SlotReport)>>,
     releases: Vec<Release>,
     verdicts: Vec<Verdict>,
     written: Vec<oneshot::Sender<()>>,
@@ -78,7 +81,7 @@ impl Rounds {
             number: 0,
             run: Run::default(),
             waiting: Waiting::default(),
-            permits: options.concurrency.into(),
+            permits: options.concurrency as isize,
             kept_places: 0,
             leases: 0,
             exclusive: false,
@@ -116,7 +119,7 @@ impl Rounds {
                     return Ok(());
                 }
                 // The more requests are under way, the less a pause costs them, and the more one round can serve.
-                let in_flight = usize::from(self.options.concurrency) - self.permits;
+                let in_flight = usize::from(self.options.concurrency).saturating_sub(self.free_permits());
                 if in_flight >= BUSY {
                     let pace = Duration::from_micros((in_flight as u64 * 12).clamp(4000, 8000));
                     tokio::time::sleep_until((now + pace).into()).await;
@@ -137,9 +140,13 @@ impl Rounds {
         if is_in_order { LONGEST_WAIT_IN_ORDER } else { LONGEST_WAIT }
     }
 
+    fn free_permits(&self) -> usize {
+        self.permits.max(0) as usize
+    }
+
     fn room(&self) -> Room {
-        let claims =
-            if self.exclusive || self.kept_places > 0 || self.permits == 0 { 0 } else { self.permits + self.extra };
+        let free = self.free_permits();
+        let claims = if self.exclusive || self.kept_places > 0 || free == 0 { 0 } else { free + self.extra };
         Room { claims, is_empty: self.leases == 0 && self.permits > 0 }
     }
 
@@ -147,6 +154,7 @@ impl Rounds {
         match event {
             Event::Ask(ask) => self.waiting.add(ask),
             Event::PermitBack => self.permits += 1,
+            Event::LoanEnded => self.permits -= 1,
             Event::PlaceBack => self.kept_places -= 1,
             Event::SlotBack(host, report) => {
                 match self.holding.get_mut(&host) {
@@ -195,7 +203,7 @@ impl Rounds {
             number: self.number + 1,
             lease_time: self.options.lease_time,
             run: asks.iter().map(|ask| ask.claim.task.run).fold(self.run, Run::max),
-            grants: self.permits,
+            grants: self.free_permits(),
             give_up: self.options.host_give_up,
             revisit: self.options.page.max_depth.is_some(),
             claims: asks.iter().map(|ask| &ask.claim).collect(),
@@ -247,6 +255,10 @@ impl Rounds {
                     ask.until = now + patience;
                 }
                 ask.change(|slot| (slot.ticket, slot.held) = (ticket, true));
+                // Or redirects to one busy host could take up the whole worker.
+                if ask.claim.has_lease && ask.loan.is_none() && self.options.concurrency > 1 {
+                    (self.permits, ask.loan) = (self.permits + 1, Some(self.gate.guard(|| Event::LoanEnded)));
+                }
                 let host = ask.host().map_or("", |host| host);
                 let concurrency = self.limits.borrow().of(host).concurrency;
                 let holds_all = concurrency > 0 && self.holding.get(host).is_some_and(|slots| *slots >= concurrency);
@@ -269,6 +281,7 @@ impl Rounds {
                 permit: Some(self.gate.guard(|| Event::PermitBack)),
                 settled: false,
                 kept_for: None,
+                robots_aside: None,
             }
         });
         let kept_place = (!claim.has_lease && answer == Answer::RobotsKnown).then(|| {

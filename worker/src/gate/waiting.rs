@@ -187,6 +187,7 @@ mod tests {
             home: "host".into(),
             depth: 0,
             level: 0,
+            cleared: 0,
         };
         let slot = SlotWanted { ticket: Some(ticket), held: true, ..SlotWanted::new("host".into(), 0) };
         Claim { task, slot: Some(slot), has_lease: false, alone: false }
@@ -199,7 +200,7 @@ mod tests {
         for (ticket, until) in [(1, after(5)), (2, after(7))] {
             let (reply, task) = oneshot::channel();
             tasks.push(task);
-            waiting.hold(Box::new(Ask { claim: held(ticket), reply, since: start, until }), Some(start));
+            waiting.hold(Box::new(Ask { claim: held(ticket), reply, since: start, until, loan: None }), Some(start));
         }
         assert!(waiting.review(after(6), Duration::from_secs(45)).is_empty());
         let limit = Limit { rate: 0.0, concurrency: 4 };

@@ -8,7 +8,8 @@ use serde_json::{Map, Value};
 ///
 /// It is called on many threads at once, and may block. A page may be handed to it twice if a worker dies.
 pub trait Handler: Send + Sync + 'static {
-    /// An error dead-letters the page as `handler`. After a panic the page is retried first.
+    /// An error dead-letters the page as `handler`. After a panic the page is retried first. A call that
+    /// outlasts `--exec-timeout` dead-letters the page too, and is left to run on.
     fn handle(&self, page: &Page) -> Result<Scraped, HandlerError>;
 }
 

@@ -2,8 +2,8 @@
 
 mod api;
 mod exec;
+mod threads;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use anyhow::bail;
@@ -15,29 +15,35 @@ use url::Url;
 
 pub use api::{Handler, HandlerError, Link, Page, Scraped};
 
-use crate::cpu;
 use crate::found::Found;
 use crate::options::PageOptions;
 
 pub(crate) struct Fault {
     pub cause: String,
-    /// The parser broke, rather than refused the page.
-    pub may_pass: bool,
+    pub kind: FaultKind,
+}
+
+pub(crate) enum FaultKind {
+    /// It may do better next time.
+    Broke,
+    Refused,
+    /// It is of no use for any page.
+    Fatal,
 }
 
 impl Fault {
     fn broke(cause: impl Into<String>) -> Self {
-        Self { cause: cause.into(), may_pass: true }
+        Self { cause: cause.into(), kind: FaultKind::Broke }
     }
 
     fn refused(cause: impl Into<String>) -> Self {
-        Self { cause: cause.into(), may_pass: false }
+        Self { cause: cause.into(), kind: FaultKind::Refused }
     }
 }
 
 pub(crate) enum Parser {
     Exec(exec::Children),
-    Rust(Arc<dyn Handler>),
+    Rust(threads::Threads),
 }
 
 impl Parser {
@@ -48,7 +54,7 @@ impl Parser {
         Ok(match (&options.exec, handler) {
             (Some(_), Some(_)) => bail!("this program has a parser built in; leave out --exec"),
             (Some(command), None) => Some(Self::Exec(exec::Children::start(command, options).await?)),
-            (None, handler) => handler.map(Self::Rust),
+            (None, handler) => handler.map(|handler| Self::Rust(threads::Threads::new(handler, options.exec_timeout))),
         })
     }
 
@@ -62,27 +68,7 @@ impl Parser {
     ) -> Result<(Vec<Item>, Vec<Found>), Fault> {
         let scraped = match self {
             Self::Exec(children) => children.ask(record).await?,
-            Self::Rust(handler) => {
-                let page = Page {
-                    url: record.url,
-                    final_url: record.final_url,
-                    status: record.status.unwrap_or_default(),
-                    content_type: record.content_type,
-                    title: record.title,
-                    label: record.label,
-                    depth: record.depth,
-                    meta: serde_json::from_str(record.meta.get()).unwrap_or_default(),
-                    text: record.body.as_deref(),
-                    body,
-                    headers: headers
-                        .iter()
-                        .map(|(name, value)| (name.as_str(), String::from_utf8_lossy(value.as_bytes())))
-                        .collect(),
-                };
-                let handled = cpu::run(|| catch_unwind(AssertUnwindSafe(|| handler.handle(&page)))).await;
-                let handled = handled.map_err(|_| Fault::broke("the handler panicked; the log has the cause"))?;
-                handled.map_err(|error| Fault::refused(error.to_string()))?
-            }
+            Self::Rust(threads) => threads.ask(record, headers, body).await?,
         };
         let item = |item| {
             if let Value::Object(item) = item { Ok(item) } else { Err(Fault::refused("an item is not a JSON object")) }

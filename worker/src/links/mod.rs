@@ -1,13 +1,14 @@
 //! Brings the links that pages gave into the crawl, for many pages at a time.
 
+mod backlog;
 mod memory;
+mod pack;
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use leveret_common::broker::Publisher;
 use leveret_common::fingerprint::Fingerprint;
-use leveret_common::intake::{Intake, Offer};
+use leveret_common::intake::Offer;
 use leveret_common::store::{Known, LedgerKey, Store};
 use leveret_common::task::{Stamp, Token, host_of};
 use leveret_common::{Crawl, Error, Locked, Result};
@@ -15,11 +16,13 @@ use serde_json::value::RawValue;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
+pub(crate) use backlog::Backlog;
 use memory::{Memory, Sighting};
 
 use crate::found::Found;
 use crate::job::Job;
 use crate::options::{Order, WorkerOptions};
+use crate::stats::Stats;
 
 /// Each batch costs the broker a sync, so under load they keep this distance.
 const PACE: Duration = Duration::from_millis(15);
@@ -58,12 +61,11 @@ pub(crate) struct Links {
 }
 
 impl Links {
-    pub(crate) fn start(crawl: &Crawl, publisher: Publisher, options: &WorkerOptions) -> Self {
-        let has_max_depth = options.page.max_depth.is_some();
-        let (intake, store) = (Intake::new(crawl, publisher, has_max_depth), crawl.store.clone());
+    pub(crate) fn start(crawl: &Crawl, backlog: Backlog, options: &WorkerOptions, stats: Arc<Stats>) -> Self {
+        let (has_max_depth, store) = (options.page.max_depth.is_some(), crawl.store.clone());
         let (requests, inbox) = mpsc::unbounded_channel();
         let (memory, order, budget) = (Arc::<Mutex<Memory>>::default(), options.order, options.host_budget);
-        tokio::spawn(Batcher { intake, store, order, budget, memory: memory.clone() }.run(inbox));
+        tokio::spawn(Batcher { backlog, stats, store, order, budget, memory: memory.clone() }.run(inbox));
         Self { requests, memory, ignored_params: crawl.ignored_params.clone(), has_max_depth }
     }
 
@@ -98,7 +100,8 @@ impl Links {
 }
 
 struct Batcher {
-    intake: Intake,
+    backlog: Backlog,
+    stats: Arc<Stats>,
     store: Store,
     order: Order,
     budget: Option<u64>,
@@ -137,7 +140,7 @@ impl Batcher {
         let asked: Vec<_> = links.iter().map(|(page, (stamp, _))| (batch[*page].sighting, stamp.id)).collect();
         let entry =
             |(_, (stamp, found)): &(usize, (Stamp, Found))| (stamp.ledger_key(found.task.force).into(), stamp.depth);
-        let known = self.intake.ask(run, &links.iter().map(entry).collect::<Vec<_>>()).await?;
+        let known = self.backlog.intake.ask(run, &links.iter().map(entry).collect::<Vec<_>>()).await?;
 
         let new = links.into_iter().zip(known).filter_map(|(link, known)| (known == Known::No).then_some(link));
         let mut new: Vec<_> = new.collect();
@@ -146,7 +149,9 @@ impl Batcher {
             let pages = batch.iter().map(|request| (request.parent.key, request.parent.host.as_str()));
             let entries: Vec<_> = pages.chain(new.iter().map(|link| (entry(link).0, host_of(&link.1.1.url)))).collect();
             let mut admitted = self.store.within_budget(budget, &entries).await?.into_iter().skip(batch.len());
+            let offered = new.len();
             new.retain(|_| admitted.next().unwrap_or(false));
+            self.stats.tally("link:budget", (offered - new.len()) as u64);
         }
 
         let (mut offers, mut bytes, mut levels) = (Vec::new(), 0, vec![None; batch.len()]);
@@ -163,10 +168,10 @@ impl Batcher {
             offers.push(Offer::new(task, &url, stamp, level));
             if bytes > BATCH_BYTES {
                 bytes = 0;
-                self.intake.send(run, std::mem::take(&mut offers)).land().await?;
+                self.backlog.add(run, std::mem::take(&mut offers)).await?;
             }
         }
-        self.intake.send(run, offers).land().await?;
+        self.backlog.add(run, offers).await?;
         let mut memory = self.memory.locked();
         asked.into_iter().for_each(|(sighting, id)| memory.note(sighting, id));
         Ok(levels)

@@ -15,6 +15,7 @@ use tokio::task::block_in_place;
 use url::Url;
 
 use super::folder::create_durably;
+use super::stalls::said_if_slow;
 use super::{Place, Stalls};
 use crate::fetch::{Response, Spool};
 use crate::{cpu, page};
@@ -55,9 +56,9 @@ impl Files {
             };
             anyhow::Ok(Some(StoredFile { place, sha256 }))
         };
-        self.stalls
-            .insist(|| async { attempt().await.map_err(|error| Error::Away(format!("cannot store a file: {error}"))) })
-            .await
+        let attempt =
+            || async { attempt().await.map_err(|error| Error::Away(format!("cannot store a file: {error}"))) };
+        said_if_slow(self.stalls.insist(attempt)).await
     }
 }
 

@@ -2,7 +2,6 @@
 
 mod files;
 mod folder;
-mod memory;
 mod shape;
 mod sink;
 mod stalls;
@@ -11,18 +10,18 @@ mod warc;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
-use leveret_common::broker::Publisher;
+use leveret_common::broker::{Message, Publisher, Queue, Route};
 use leveret_common::net::Bucket;
-use leveret_common::{Crawl, Result};
+use leveret_common::{Crawl, Error, Result, unique_name};
 
 use files::Files;
 use folder::Folder;
-use memory::Memory;
 pub(crate) use shape::{Entry, Shape};
 use sink::{Sink, Writer};
 pub(crate) use stalls::Stalls;
 use warc::Archive;
 
+use crate::memory::Memory;
 use crate::options::WorkerOptions;
 
 /// A folder or a bucket.
@@ -85,47 +84,85 @@ impl Places {
         }
         Ok(Self { records, files: options.files.as_deref().map(|place| Place::check(place, "--files")).transpose()? })
     }
+
+    /// Writes a small file to each folder and bucket, and deletes it again.
+    pub(crate) async fn probe(&self) -> anyhow::Result<()> {
+        let records = if let Records::Place(place) = &self.records { Some(place) } else { None };
+        for place in records.into_iter().chain(&self.files) {
+            let name = format!(".probe-{}", unique_name());
+            match place {
+                Place::Folder(folder) => {
+                    let written = std::fs::write(folder.join(&name), "probe");
+                    let _ = std::fs::remove_file(folder.join(&name));
+                    written.with_context(|| format!("cannot write to {}; make room there", folder.display()))?;
+                }
+                Place::Bucket(bucket) => {
+                    bucket.put(&name, "probe".into()).await.with_context(|| {
+                        format!("cannot write to {bucket}; check the bucket's name, AWS_ENDPOINT_URL and the AWS keys")
+                    })?;
+                    // A worker needs no right to delete.
+                    let _ = bucket.delete(&name).await;
+                }
+            }
+        }
+        Ok(())
+    }
 }
 
 pub(crate) struct Outputs {
     pub shape: Shape,
     pub files: Option<Files>,
     pub stalls: Stalls,
-    pub memory: Memory,
-    records: Writer,
+    records: Outlet,
+}
+
+enum Outlet {
+    Batches(Writer),
+    /// One message at a time, so that one which is too large fails alone.
+    Broker(Publisher),
 }
 
 impl Outputs {
-    pub(crate) async fn start(places: Places, options: &WorkerOptions, crawl: &Crawl) -> Result<Self> {
+    pub(crate) async fn start(
+        places: Places,
+        options: &WorkerOptions,
+        crawl: &Crawl,
+        publisher: &Publisher,
+    ) -> Result<Self> {
         let (stalls, spare) = (Stalls::default(), options.prefetch().saturating_sub(options.concurrency).into());
-        let (shape, sink) = match places.records {
+        let batches = |sink| Outlet::Batches(Writer::start(sink, stalls.clone(), spare));
+        let (shape, records) = match places.records {
             Records::Place(Place::Folder(path)) => {
-                (Shape::Lines, Sink::Folder(Folder::new(path, "jsonl", options.compress, options.rotate_size, None)))
+                let folder = Folder::new(path, "jsonl", options.compress, options.rotate_size, None);
+                (Shape::Lines, batches(Sink::Folder(folder)))
             }
-            Records::Place(Place::Bucket(bucket)) => (Shape::Lines, Sink::bucket(bucket, options)),
-            Records::Stdout => (Shape::Lines, Sink::Stdout),
-            Records::Redis(key) => (Shape::Items, Sink::Redis(crawl.store.clone(), key)),
+            Records::Place(Place::Bucket(bucket)) => (Shape::Lines, batches(Sink::bucket(bucket, options))),
+            Records::Stdout => (Shape::Lines, batches(Sink::Stdout)),
+            Records::Redis(key) => (Shape::Items, batches(Sink::Redis(crawl.store.clone(), key))),
             Records::Amqp => {
                 crawl.broker.declare_results().await?;
-                (Shape::Messages, Sink::Amqp(Publisher::start(&crawl.broker)))
+                (Shape::Messages, Outlet::Broker(publisher.clone()))
             }
         };
-        Ok(Self {
-            records: Writer::start(sink, stalls.clone(), spare),
-            files: places.files.map(|place| Files::new(place, stalls.clone())),
-            memory: Memory::new(options.memory_budget),
-            shape,
-            stalls,
-        })
+        Ok(Self { records, files: places.files.map(|place| Files::new(place, stalls.clone())), shape, stalls })
     }
 
     /// The hook that writes `--warc`, if that is set.
-    pub(crate) fn archive(&self, options: &WorkerOptions, user_agent: String) -> Option<Archive> {
-        let (stalls, memory) = (self.stalls.clone(), self.memory.clone());
-        Some(Archive::start(options.warc.clone()?, options.rotate_size, stalls, memory, user_agent))
+    pub(crate) fn archive(&self, options: &WorkerOptions, memory: Memory, user_agent: String) -> Option<Archive> {
+        Some(Archive::start(options.warc.clone()?, options.rotate_size, self.stalls.clone(), memory, user_agent))
     }
 
-    pub(crate) async fn write(&self, entry: Entry) -> Result<()> {
-        self.records.write(entry).await
+    pub(crate) async fn write(&self, mut entry: Entry) -> Result<()> {
+        let publisher = match &self.records {
+            Outlet::Batches(writer) => return writer.write(entry).await,
+            Outlet::Broker(publisher) => publisher,
+        };
+        let message = |body: Vec<u8>| Message { route: Route::To(Queue::Results), body: body.into() };
+        publisher.publish(entry.values.drain(..).map(message).collect()).await.map_err(|error| match error {
+            Error::TooLarge(cause) => {
+                Error::TooLarge(format!("its record is too large: {cause}, use --files, or --save less"))
+            }
+            other => other,
+        })
     }
 }

@@ -1,10 +1,8 @@
 //! The form in which each output takes a record.
 
-use leveret_common::record::{Failure, Outcome, Reason, Record};
-use tokio::sync::OwnedSemaphorePermit;
+use leveret_common::record::{Outcome, Record};
 
-/// RabbitMQ 4 closes the channel on a larger message.
-const LARGEST_MESSAGE: usize = 16 * 1024 * 1024;
+use crate::memory::Share;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Shape {
@@ -20,7 +18,7 @@ pub(crate) enum Shape {
 pub(crate) struct Entry {
     pub(super) values: Vec<Vec<u8>>,
     /// Its share of the memory budget, until it is safe.
-    room: Option<OwnedSemaphorePermit>,
+    _room: Share,
 }
 
 impl Shape {
@@ -35,15 +33,7 @@ impl Shape {
                 vec![line]
             }
         };
-        Entry { values, room: None }
-    }
-
-    pub(crate) fn check(self, entry: &Entry) -> Result<(), Failure> {
-        if self == Self::Messages && entry.size() > LARGEST_MESSAGE {
-            let detail = "the record has more than the 16 MiB that a message may; use --files, or --save less";
-            return Err(Failure::new(Reason::TooLarge, detail));
-        }
-        Ok(())
+        Entry { values, _room: Share::default() }
     }
 }
 
@@ -58,15 +48,14 @@ impl Entry {
         self.values.iter().map(Vec::len).sum()
     }
 
-    /// Keeps as much of `room` as the entry and its copy in a batch take, and gives back the rest.
-    pub(crate) fn holding(mut self, mut room: Option<OwnedSemaphorePermit>) -> Self {
-        self.room = room.as_mut().and_then(|room| room.split(self.size() / 512)).or(room);
-        self
+    /// Takes as much of `room` as the entry and its copy in a batch need.
+    pub(crate) fn holding(self, room: &mut Share) -> Self {
+        Self { _room: room.take(2 * self.size() as u64), ..self }
     }
 }
 
 impl From<Vec<u8>> for Entry {
     fn from(value: Vec<u8>) -> Self {
-        Self { values: vec![value], room: None }
+        Self { values: vec![value], _room: Share::default() }
     }
 }

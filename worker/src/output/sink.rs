@@ -1,11 +1,10 @@
-//! Writes many tasks' records at a time, so that one sync, confirm or upload serves them all.
+//! Writes many tasks' records at a time, so that one sync or upload serves them all.
 
 use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use leveret_common::broker::{Message, Publisher, Queue, Route};
 use leveret_common::net::Bucket;
 use leveret_common::store::Store;
 use leveret_common::{Error, Result};
@@ -14,6 +13,7 @@ use tokio::task::block_in_place;
 use tokio::time::{Instant, timeout_at};
 
 use super::folder::{Folder, Namer, compress};
+use super::stalls::said_if_slow;
 use super::{Entry, Stalls};
 use crate::options::{Compression, WorkerOptions};
 
@@ -29,7 +29,6 @@ pub(super) enum Sink {
     Folder(Folder),
     Bucket { bucket: Bucket, namer: Namer, compression: Compression, enough: usize, rotate_size: usize },
     Stdout,
-    Amqp(Publisher),
     Redis(Store, String),
 }
 
@@ -47,7 +46,7 @@ impl Writer {
                 let (mut entries, waiting): (Vec<_>, Vec<_>) = sink.gather(first, &mut inbox).await.into_iter().unzip();
                 let size: usize = entries.iter().map(Entry::size).sum();
                 let values = entries.iter_mut().flat_map(|entry| entry.values.drain(..)).map(Bytes::from).collect();
-                let result = sink.write(values, &stalls).await;
+                let result = said_if_slow(sink.write(values, &stalls)).await;
                 for written in waiting {
                     let _ = written.send(result.clone());
                 }
@@ -123,10 +122,6 @@ impl Sink {
                 let written = stdout.write_all(&values.concat()).and_then(|()| stdout.flush());
                 written.map_err(|error| Error::Fatal(format!("cannot write to stdout: {error}; the tasks stay queued")))
             }),
-            Self::Amqp(publisher) => {
-                let message = |body| Message { route: Route::To(Queue::Results), body };
-                publisher.publish(values.into_iter().map(message).collect()).await
-            }
             Self::Redis(store, key) => {
                 store.push(key, &values.iter().map(|value| &value[..]).collect::<Vec<_>>()).await
             }

@@ -13,11 +13,11 @@ use url::Position;
 
 use super::files::sha256;
 use super::folder::Folder;
-use super::memory::Memory;
 use super::sink::{Sink, Writer};
 use super::{Entry, Stalls};
 use crate::cpu;
 use crate::fetch::{Hook, Purpose, Request, Response, Spool};
+use crate::memory::Memory;
 use crate::options::Compression;
 
 /// Adds each exchange for a page to the WARC.
@@ -35,12 +35,12 @@ impl Archive {
     }
 
     async fn write(&self, request: &Request<'_>, response: &Response) -> Result<()> {
-        let room = self.memory.reserve(response.body.len() * 4).await;
+        let mut room = self.memory.reserve(response.body.len() * 4).await;
         let build = || async {
             let built = cpu::run(|| exchange(request, response, &self.user_agent)).await;
             built.map_err(|error| Error::Away(format!("cannot read a body back for the WARC: {error}")))
         };
-        self.writer.write(Entry::from(self.stalls.insist(build).await?).holding(room)).await
+        self.writer.write(Entry::from(self.stalls.insist(build).await?).holding(&mut room)).await
     }
 }
 

@@ -1,7 +1,5 @@
 //! Bounds what the rules may take from one page.
 
-/// Nested matches and spanning cells repeat text, so a small page could otherwise fill the memory.
-pub(super) const MAX_EXTRACTED_MIB: usize = 128;
 /// About what a value costs beyond its text.
 const VALUE_BYTES: usize = 96;
 
@@ -9,8 +7,8 @@ const VALUE_BYTES: usize = 96;
 pub(super) struct Budget(Option<usize>);
 
 impl Budget {
-    pub(super) fn new() -> Self {
-        Self(Some(MAX_EXTRACTED_MIB << 20))
+    pub(super) fn new(bytes: usize) -> Self {
+        Self(Some(bytes))
     }
 
     pub(super) fn is_spent(&self) -> bool {

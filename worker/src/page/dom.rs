@@ -4,15 +4,19 @@
 //! block, so a small page can take minutes or gigabytes. The parser cannot be interrupted. A quick pass therefore
 //! estimates the cost first, and the parser gets only the start of a page that is too dear.
 
+use std::io::{self, Read};
+
 use dom_query::Document;
 
 use super::tags::{Tag, Tags};
 use super::text::BLOCKS;
 
 const MAX_DEPTH: usize = 4096;
-const MAX_ELEMENTS: usize = 1_000_000;
-/// Open elements and attributes visited: a second or two of parsing.
-const MAX_STEPS: usize = 100_000_000;
+/// With the text that follows it.
+const ELEMENT_BYTES: usize = 256;
+const ATTRIBUTE_BYTES: usize = 100;
+/// Open elements and attributes visited, for each KiB that a tree may take. By default, a second or two of parsing.
+const STEPS_A_KIB: usize = 384;
 
 const VOID: [&str; 14] =
     ["br", "img", "input", "meta", "link", "hr", "area", "base", "col", "embed", "param", "source", "track", "wbr"];
@@ -22,10 +26,26 @@ const FORMATTING: [&str; 13] =
 const SCOPES: [&str; 6] = ["table", "template", "object", "marquee", "applet", "foreignObject"];
 
 /// The document, and how many bytes of `html` it holds.
-pub(super) fn build(html: &str) -> (Document, usize) {
-    let mut cost = Cost::default();
+pub(super) fn build(html: &str, most_bytes: usize) -> (Document, usize) {
+    let mut cost = Cost::within(most_bytes);
     let length = Tags::new(html.as_bytes()).find(|tag| !cost.admits(*tag)).map_or(html.len(), |tag| tag.start);
     (Document::from(&html[..length]), length)
+}
+
+/// About the memory that a tree of this markup would take, from a quick look at its bytes.
+pub(crate) fn tree_bytes(mut markup: impl Read) -> io::Result<u64> {
+    let (mut buffer, mut in_tag, mut bytes) = (vec![0; 64 * 1024], false, 0);
+    while let length @ 1.. = markup.read(&mut buffer)? {
+        for byte in &buffer[..length] {
+            match byte {
+                b'<' => (in_tag, bytes) = (true, bytes + ELEMENT_BYTES / 2),
+                b'>' => in_tag = false,
+                ..=b' ' if in_tag => bytes += ATTRIBUTE_BYTES,
+                _ => {}
+            }
+        }
+    }
+    Ok(bytes as u64)
 }
 
 #[derive(Default)]
@@ -33,28 +53,36 @@ struct Cost<'a> {
     open: Vec<Tag<'a>>,
     /// Formatting elements that have had no end tag.
     formatting: Vec<Tag<'a>>,
-    elements: usize,
+    most_bytes: usize,
+    bytes: usize,
     steps: usize,
 }
 
 impl<'a> Cost<'a> {
+    fn within(most_bytes: usize) -> Self {
+        Self { most_bytes, ..Self::default() }
+    }
+
     fn admits(&mut self, tag: Tag<'a>) -> bool {
-        // Each attribute is compared with those before it. A short tag has too few to matter.
-        let attributes = if tag.attributes.len() > 256 { tag.pairs().count() } else { 0 };
+        let attributes = tag.pairs().count();
+        self.bytes += attributes * ATTRIBUTE_BYTES;
+        // Each attribute is compared with those before it.
         self.steps += self.open.len() + self.formatting.len() + attributes * attributes;
         if !self.formatting.is_empty() && tag.is_any(&BLOCKS) {
-            self.elements += self.formatting.len();
+            self.bytes += self.formatting.len() * ELEMENT_BYTES;
         }
         if tag.closing {
             self.close(tag);
         } else {
             self.start(tag);
         }
-        self.open.len() <= MAX_DEPTH && self.elements <= MAX_ELEMENTS && self.steps <= MAX_STEPS
+        self.open.len() <= MAX_DEPTH
+            && self.bytes <= self.most_bytes
+            && self.steps <= self.most_bytes / 1024 * STEPS_A_KIB
     }
 
     fn start(&mut self, tag: Tag<'a>) {
-        self.elements += 1;
+        self.bytes += ELEMENT_BYTES;
         let in_drawing = || tag.is("svg") || self.open.iter().any(|open| open.is_any(&["svg", "math"]));
         if tag.name.is_empty() || tag.is_any(&VOID) || tag.self_closing && !tag.is_any(&BLOCKS) && in_drawing() {
             return;
@@ -117,7 +145,7 @@ mod tests {
     fn sloppy_markup_is_read_whole() {
         for row in ["<tr><td><font size=1>a<td>b", "<li><a href=x>a", "<p>a<br>", "<div><span>a</div>", "<dt>a<dd>b"] {
             let html = format!("<table>{}", row.repeat(10_000));
-            let mut cost = Cost::default();
+            let mut cost = Cost::within(256 << 20);
             assert!(Tags::new(html.as_bytes()).all(|tag| cost.admits(tag)), "{row}");
         }
     }
@@ -133,8 +161,9 @@ mod tests {
             "<li><dd>".repeat(10_000),
             format!("<p>{}</p>{}", numbered(1000, "<b id=#>"), "<p>x</p>".repeat(10_000)),
             format!("<p {}>", numbered(100_000, "a# ")),
+            format!("<br {}>", numbered(30, "a# ")).repeat(100_000),
         ] {
-            let mut cost = Cost::default();
+            let mut cost = Cost::within(256 << 20);
             assert!(!Tags::new(html.as_bytes()).all(|tag| cost.admits(tag)), "{}", &html[..30]);
         }
     }

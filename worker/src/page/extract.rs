@@ -7,7 +7,7 @@ use leveret_common::record::{Failure, Item, Reason};
 use leveret_common::text::excerpt;
 use serde_json::Value;
 
-use super::budget::{Budget, MAX_EXTRACTED_MIB};
+use super::budget::Budget;
 use super::media::Media;
 use super::number::{self, NumberError};
 use super::select::{Hit, select};
@@ -28,13 +28,16 @@ pub(super) fn run(source: &Source, rules: &Rules, parsed: &mut Parsed) -> Option
     let page = source.page;
     // A rule for every page is not meant for the images and PDFs that a crawl also meets.
     let is_meant = |rule: &ExtractRule| source.media != Media::Binary || rule.on.is_some() || !rule.matches.is_empty();
-    let budget = Budget::new();
+    let budget = Budget::new(page.limits.extracted_bytes());
     let mut extractor = Extractor { source, parsed, budget, warned: Vec::new(), failure: None };
     for rule in rules.extract.iter().filter(|rule| rule.applies(page.url, page.label) && is_meant(rule)) {
         extractor.apply(rule);
     }
     if extractor.budget.is_spent() {
-        let detail = format!("the rules take over {MAX_EXTRACTED_MIB} MiB from this page; narrow their selectors");
+        let detail = format!(
+            "the rules take over {} MiB from this page; narrow their selectors, or raise --memory-budget",
+            page.limits.extracted_bytes() >> 20
+        );
         return Some(Failure::new(Reason::TooLarge, detail));
     }
     extractor.failure
@@ -60,7 +63,7 @@ impl<'s> Extractor<'s, '_, '_> {
             let mut item = Item::new();
             for (field, empty) in rule.fields.iter().zip(&mut empty) {
                 let value = self.value(field, *scope);
-                if self.budget.spend(field.name.len()).is_none() {
+                if self.budget.spend(field.name.len()).is_none() || !self.source.deadline.allows() {
                     return;
                 }
                 if value.is_null() || value.as_array().is_some_and(|list| list.iter().all(Value::is_null)) {
@@ -83,7 +86,7 @@ impl<'s> Extractor<'s, '_, '_> {
         match &rule.each {
             None => vec![Scope::Page],
             Some(Query::Css(css)) => {
-                let hits = self.source.dom().into_iter().flat_map(|root| select(css, root));
+                let hits = self.source.dom().into_iter().flat_map(|root| select(css, root, &self.source.deadline));
                 hits.map(|(Hit::Element(node) | Hit::Value(node, _))| Scope::Element(node)).collect()
             }
             Some(Query::Json(path)) => {
@@ -108,7 +111,8 @@ impl<'s> Extractor<'s, '_, '_> {
         match &field.query {
             Query::Css(css) => {
                 let root = if let Scope::Element(element) = scope { Some(element) } else { self.source.dom() };
-                for hit in root.into_iter().flat_map(|root| select(css, root)) {
+                let deadline = &self.source.deadline;
+                for hit in root.into_iter().flat_map(|root| select(css, root, deadline)) {
                     self.read_hit(field, hit, &mut values);
                     if is_done(&values, &self.budget) {
                         break;

@@ -5,10 +5,12 @@
 
 mod budget;
 mod charset;
+mod deadline;
 mod dom;
 mod extract;
 mod follow;
 mod json_ld;
+mod limits;
 mod links;
 mod media;
 mod number;
@@ -19,15 +21,21 @@ mod tags;
 #[cfg(test)]
 mod tests;
 mod text;
+mod timed;
+mod trap;
 
 use std::borrow::Cow;
 use std::mem::take;
 use std::sync::Arc;
 
-use leveret_common::record::{Failure, Item};
+use leveret_common::record::{Failure, Item, Reason};
 use leveret_common::text::thousands;
 use url::Url;
 
+pub(crate) use self::dom::tree_bytes;
+use self::follow::Cause;
+pub(crate) use self::follow::Dropped;
+pub(crate) use self::limits::Limits;
 use self::media::Media;
 pub(crate) use self::media::is_html;
 use self::source::Source;
@@ -46,6 +54,7 @@ pub(crate) struct Page<'a> {
     pub scope: &'a str,
     /// False at the greatest depth.
     pub follow: bool,
+    pub limits: Limits,
 }
 
 /// The parts of a page that are made only on request.
@@ -54,6 +63,8 @@ pub(crate) struct Wants {
     pub body: bool,
     pub text: bool,
     pub links: bool,
+    /// The URLs of the links that are not followed.
+    pub dropped: bool,
 }
 
 #[derive(Debug)]
@@ -75,8 +86,9 @@ pub(crate) struct Parsed<'a> {
     pub links: Vec<String>,
     /// Once each, in document order.
     pub follow: Vec<Link>,
-    /// How many links the trap bounds dropped.
-    pub trapped: usize,
+    pub dropped: Vec<Dropped>,
+    /// What to add to the run's counts of what was left out.
+    pub tallies: Vec<(&'static str, u64)>,
     pub items: Vec<Item>,
     /// For each field of each rule that applied: its name, how often it was tried, and how often it was empty.
     pub fields: Vec<(Arc<str>, u64, u64)>,
@@ -86,33 +98,60 @@ pub(crate) struct Parsed<'a> {
 /// What there is to say about a page, besides its data. The fields are those of [`Parsed`].
 #[derive(Default)]
 pub(crate) struct Notes {
-    pub trapped: usize,
+    pub dropped: Vec<Dropped>,
+    pub tallies: Vec<(&'static str, u64)>,
     pub fields: Vec<(Arc<str>, u64, u64)>,
     pub warnings: Vec<String>,
 }
 
-impl Parsed<'_> {
-    pub(crate) fn take_notes(&mut self) -> Notes {
-        Notes { trapped: self.trapped, fields: take(&mut self.fields), warnings: take(&mut self.warnings) }
+impl Notes {
+    /// For the tasks that the user's parser found on a page at the greatest depth.
+    pub(crate) fn drop_for_depth<'u>(&mut self, urls: impl ExactSizeIterator<Item = &'u Url>) {
+        self.tallies.push((Cause::Depth.tally(), urls.len() as u64));
+        self.dropped.extend(urls.map(|url| (Cause::Depth, Some(url.as_str().into()))));
     }
 }
 
-/// A page that fails, as `missing_field` or `too_large`, has no items and no links to follow.
+impl Parsed<'_> {
+    fn tally_dropped(&mut self) {
+        let mut causes: Vec<Cause> = self.dropped.iter().map(|(cause, _)| *cause).collect();
+        causes.sort_unstable();
+        self.tallies.extend(causes.chunk_by(Cause::eq).map(|same| (same[0].tally(), same.len() as u64)));
+    }
+
+    pub(crate) fn take_notes(&mut self) -> Notes {
+        let (dropped, tallies) = (take(&mut self.dropped), take(&mut self.tallies));
+        Notes { dropped, tallies, fields: take(&mut self.fields), warnings: take(&mut self.warnings) }
+    }
+}
+
+/// A page that fails, as `missing_field`, `too_large` or `too_slow`, has no items and no links to follow.
 pub(crate) fn parse<'a>(page: &Page<'a>, rules: &Rules, wants: Wants) -> (Parsed<'a>, Option<Failure>) {
     let source = Source::new(*page);
     let mut parsed = Parsed { title: source.title(), ..Parsed::default() };
-    let failure = extract::run(&source, rules, &mut parsed);
-    if failure.is_some() {
-        parsed.items = Vec::new();
-    } else if page.follow {
-        (parsed.follow, parsed.trapped) = follow::choose(&source, rules);
+    let mut failure = extract::run(&source, rules, &mut parsed);
+    if failure.is_none() {
+        (parsed.follow, parsed.dropped) = follow::choose(&source, rules, wants.dropped);
     }
+    if source.deadline.has_passed() {
+        let time = humantime::format_duration(page.limits.time);
+        let detail =
+            format!("the rules took over {time} on this page; simplify their selectors, or raise --page-timeout");
+        (failure, parsed.fields) = (Some(Failure::new(Reason::TooSlow, detail)), Vec::new());
+    }
+    if failure.is_some() {
+        (parsed.items, parsed.follow, parsed.dropped) = Default::default();
+    }
+    parsed.tally_dropped();
     if let Some(length) = source.dom_cut_at() {
         let length = thousands(length as u64);
         parsed.warnings.push(format!("the markup is too deep or too large; selectors saw its first {length} bytes"));
+        parsed.tallies.push(("cut:markup", 1));
     }
     if wants.links {
-        parsed.links = follow::all(&source);
+        let (listed, left_out) = follow::all(&source);
+        parsed.links = listed;
+        parsed.tallies.extend((left_out > 0).then_some(("cut:saved_links", left_out)));
     }
     if wants.text {
         parsed.text = match source.media {

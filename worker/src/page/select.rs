@@ -2,9 +2,12 @@
 
 use std::collections::HashSet;
 
-use dom_query::{NodeRef, Selection};
+use dom_query::NodeRef;
+use selectors::context::SelectorCaches;
 
+use super::deadline::Deadline;
 use super::text::{Piece, pieces};
+use super::timed::Timed;
 use crate::rules::{Css, Take};
 
 pub(super) enum Hit<'d> {
@@ -13,17 +16,23 @@ pub(super) enum Hit<'d> {
     Value(NodeRef<'d>, String),
 }
 
-/// What `css` picks in `root`, which can itself match, in document order.
-pub(super) fn select<'d>(css: &'d Css, root: NodeRef<'d>) -> impl Iterator<Item = Hit<'d>> {
-    let itself = (root.is_element() && root.is_match(&css.matcher)).then_some(root);
-    let elements = itself.into_iter().chain(Selection::from(root).select_matcher_iter(&css.matcher));
+/// What `css` picks in `root`, which can itself match, in document order. It ends early at the deadline.
+pub(super) fn select<'d>(css: &'d Css, root: NodeRef<'d>, deadline: &'d Deadline) -> impl Iterator<Item = Hit<'d>> {
+    let mut caches = SelectorCaches::default();
+    let descendants = root.tree.descendant_ids_of_it(&root.id).map(move |id| NodeRef::new(id, root.tree));
+    let nodes = std::iter::once(root).chain(descendants).take_while(|_| deadline.allows_step());
+    let elements = nodes.filter(move |node| {
+        node.is_element() && css.matcher.match_element_with_caches(&Timed(*node, deadline), &mut caches)
+    });
+    // What is done with a match can take as long as the page is.
+    let elements = elements.take_while(|_| deadline.allows());
     // Matches can nest, and what lies in both is still given once.
     let mut seen = HashSet::new();
     elements.flat_map(move |element| {
         let text = |node: NodeRef<'d>| Hit::Value(node, node.text().to_string());
         let attribute = |node: NodeRef<'d>, name: &str| Some(Hit::Value(node, node.attr(name)?.to_string()));
         let mut hits = Vec::new();
-        for take in css.takes(element) {
+        for take in css.takes(|matcher| matcher.match_element(&Timed(element, deadline))) {
             match take {
                 Take::Element => hits.push(Hit::Element(element)),
                 Take::OwnText => hits.extend(element.children_it(false).filter(NodeRef::is_text).map(text)),

@@ -9,6 +9,7 @@ use leveret_common::task::host_of;
 use serde_json::Value;
 use url::Url;
 
+use super::deadline::Deadline;
 use super::links::Anchors;
 use super::media::Media;
 use super::{Page, charset, dom, json_ld, text};
@@ -19,6 +20,7 @@ const MAX_BASE_BYTES: usize = 2048;
 pub(super) struct Source<'a> {
     pub page: Page<'a>,
     pub media: Media,
+    pub deadline: Deadline,
     announced: Option<&'static Encoding>,
     found: OnceCell<&'static Encoding>,
     text: OnceCell<Cow<'a, str>>,
@@ -35,6 +37,7 @@ impl<'a> Source<'a> {
         Self {
             page,
             media,
+            deadline: Deadline::new(page.limits.time),
             announced: charset::announced(media, page.content_type, page.body),
             found: OnceCell::new(),
             text: OnceCell::new(),
@@ -102,7 +105,7 @@ impl<'a> Source<'a> {
 
     pub(super) fn dom(&self) -> Option<NodeRef<'_>> {
         matches!(self.media, Media::Html | Media::Xml)
-            .then(|| self.dom.get_or_init(|| dom::build(self.text())).0.root())
+            .then(|| self.dom.get_or_init(|| dom::build(self.text(), self.page.limits.tree_bytes())).0.root())
     }
 
     /// How many bytes the DOM holds, if that is not the whole page.

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::FutureExt;
-use leveret_common::Result;
 use leveret_common::broker::{Delivery, Queue, Subscription};
 use leveret_common::retry::{Outage, Patience, Service};
 use leveret_common::task::MAX_PRIORITY;
+use leveret_common::{Error, Result};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -63,6 +63,7 @@ impl Consumer {
         for level in (0..=MAX_PRIORITY).rev() {
             subscription.consume(Queue::Ready(level), self.pipeline.options.prefetch()).await?;
         }
+        let mut unpacking = self.tasks.spawn(unpack(self.pipeline.clone(), subscription.beside().await?, halt.clone()));
         self.pipeline.stats.consuming.store(true, Relaxed);
         self.outage.end();
         let mut deliveries = Vec::new();
@@ -71,6 +72,10 @@ impl Consumer {
             tokio::select! {
                 biased;
                 _ = &mut held_back => break,
+                unpacked = &mut unpacking => {
+                    unpacked.map_err(|_| Error::Fatal("the unpacking of links panicked".into()))??;
+                    break;
+                }
                 received = subscription.receive(&mut deliveries) => received?,
             }
             deliveries.drain(..).for_each(|delivery| self.start(delivery, halt));
@@ -79,9 +84,28 @@ impl Consumer {
         subscription.cancel().await.map(drop)
     }
 
+    /// Takes all three of the worker's connections, or none. Workers that each kept some would, at the broker's
+    /// connection limit, wait for each other for ever.
     async fn open(&self) -> Result<Subscription> {
-        self.pipeline.crawl.broker.declare().await?;
-        Subscription::open(&self.pipeline.crawl.broker, "worker").await
+        let Pipeline { crawl, publisher, stats, .. } = &*self.pipeline;
+        stats.connecting.store(true, Relaxed);
+        let opened = async {
+            let broker = crawl.broker.impatient();
+            broker.declare().await?;
+            tokio::select! {
+                connected = publisher.connect() => connected?,
+                () = publisher.blocked() => {}
+            }
+            Subscription::open(&broker, "worker").await
+        };
+        let opened = opened.await;
+        if opened.is_ok() {
+            stats.connecting.store(false, Relaxed);
+        } else {
+            publisher.disconnect();
+            crawl.broker.close().await;
+        }
+        opened
     }
 
     /// Waits until "paused, or an output cannot be written" is as `wanted`.
@@ -96,16 +120,24 @@ impl Consumer {
     }
 
     fn start(&self, delivery: Delivery, halt: &CancellationToken) {
-        let (pipeline, halt, serial) = (self.pipeline.clone(), halt.clone(), self.pipeline.stats.count_received());
+        let (pipeline, halt, held) = (self.pipeline.clone(), halt.clone(), self.pipeline.stats.hold());
         let mut task = Box::pin(async move {
-            if let Err(error) = pipeline.run(delivery, serial, &halt).await {
+            if let Err(error) = pipeline.run(delivery, held.serial, &halt).await {
                 pipeline.control.stop(Err(error));
             }
-            pipeline.stats.count_settled();
+            drop(held);
         });
         // Spawned tasks start in any order. Its first step here puts the claim in line in the order of delivery.
         if (&mut task).now_or_never().is_none() {
             self.tasks.spawn(task);
         }
     }
+}
+
+async fn unpack(pipeline: Arc<Pipeline>, mut packs: Subscription, halt: CancellationToken) -> Result<()> {
+    let Pipeline { backlog, control, stats, .. } = &*pipeline;
+    halt.run_until_cancelled(backlog.unpack(&mut packs, control.orders.subscribe(), stats)).await.transpose()?;
+    // A pack whose ack is lost is opened again, and the ledger drops its tasks.
+    let _ = packs.close().await;
+    Ok(())
 }

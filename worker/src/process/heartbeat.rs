@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
 
 use leveret_common::Result;
+use leveret_common::retry::Trouble;
 use leveret_common::settings::SettingsFile;
 use leveret_common::store::{Beat, Limits, Orders, Report, Store};
 use leveret_common::text::{rough_time, thousands};
@@ -94,7 +95,7 @@ impl Heartbeat {
         self.reload_limits().await?;
         self.update_report();
         let (control, stats) = (self.vitals.control.clone(), &self.vitals.stats);
-        let ((totals, fields), limits) = (stats.take_changes(), control.limits.borrow().to_json());
+        let ((totals, tallies), limits) = (stats.take_changes(), control.limits.borrow().to_json());
         let Orders { run, paused, .. } = *control.orders.borrow();
         let recalled = self.recalling.take_if(|(_, task)| task.is_finished()).map_or(0, |(recall, _)| recall);
         let beat = Beat {
@@ -103,7 +104,7 @@ impl Heartbeat {
             rules: &self.member.rules,
             limits: &limits,
             totals: &totals,
-            fields: &fields,
+            tallies: &tallies,
             recalling: self.recalling.is_some() || control.stopping.is_cancelled(),
             recalled,
             run,
@@ -122,8 +123,8 @@ impl Heartbeat {
             info!("the fleet's host limits have changed");
             control.limits.send_replace(Limits::from_json(Some(&orders.limits)));
         }
-        if let Some(number) = orders.recall {
-            self.recalling = Some((number, spawn(&control, self.recaller.clone().run())));
+        if let Some(recall) = orders.recall.clone() {
+            self.recalling = Some((recall.number, spawn(&control, self.recaller.clone().run(recall))));
         }
         self.log(&orders);
         control.orders.send_replace(orders);
@@ -147,6 +148,7 @@ impl Heartbeat {
         (report.beat, report.held, report.received) = (report.beat + 1, held, received);
         (report.in_flight, report.consuming) = (gate.leases(), stats.consuming.load(Relaxed));
         [report.fetched, report.skipped, report.failed] = stats.outcomes();
+        report.waiting_for = Trouble::all().into_iter().chain(stats.obstacle()).collect();
         report.uptime_s = self.started.elapsed().as_secs();
         let states = [
             (control.stopping.is_cancelled(), "stopping"),

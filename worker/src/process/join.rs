@@ -1,13 +1,15 @@
 //! Joins the fleet: the rules must be the same, and the host limits become the same.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use leveret_common::Crawl;
 use leveret_common::progress::REPORT_TIME;
+use leveret_common::retry::Trouble;
 use leveret_common::store::{Join, Limits, Report};
 use leveret_common::text::counted;
-use leveret_common::{Crawl, unique_name};
 use tracing::{info, warn};
 
 use crate::plan::Plan;
@@ -23,9 +25,25 @@ pub(super) struct Member {
     pub stop: u64,
 }
 
-pub(super) async fn join(plan: &Plan, crawl: &Crawl) -> Result<Member> {
+fn newcomer(id: String) -> Report {
+    Report { id, state: "connecting".to_owned(), waiting_for: Trouble::all(), ..Report::default() }
+}
+
+/// Lets `status` show what keeps a worker from joining.
+pub(super) async fn announce(crawl: &Crawl, id: &str) -> Infallible {
+    loop {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        let report = newcomer(id.to_owned());
+        if !report.waiting_for.is_empty() {
+            // The checks that it runs beside meet any error too.
+            let _ = crawl.store.announce(&report, Duration::from_secs(3)).await;
+        }
+    }
+}
+
+pub(super) async fn join(plan: &Plan, crawl: &Crawl, id: String) -> Result<Member> {
     let (options, rules) = (&plan.options, serde_json::to_string(&plan.rules)?);
-    let report = Report { id: unique_name(), state: "connecting".to_owned(), ..Report::default() };
+    let report = newcomer(id);
     let (lease_time, revisit) = (options.lease_time.as_millis() as u64, options.page.max_depth.is_some());
     let mut join = Join { report: &report, lease_time, rules: &rules, change: options.change_rules, revisit };
     let mut joined = crawl.store.join(&join).await?;
@@ -77,6 +95,6 @@ async fn live_fleet(crawl: &Crawl, own: &str) -> Result<Option<Limits>> {
 
 fn differences(own: &BTreeMap<String, String>, fleet: Option<&str>) -> String {
     let fleet: BTreeMap<String, String> = serde_json::from_str(fleet.unwrap_or_default()).unwrap_or_default();
-    let names = own.iter().filter(|(name, digest)| fleet.get(*name) != Some(digest)).map(|(name, _)| name.as_str());
-    names.collect::<Vec<_>>().join(", ")
+    let names = own.keys().chain(fleet.keys()).filter(|name| fleet.get(*name) != own.get(*name)).map(String::as_str);
+    Vec::from_iter(names.collect::<BTreeSet<_>>()).join(", ")
 }

@@ -14,7 +14,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use futures_util::FutureExt;
 use leveret_common::broker::Publisher;
-use leveret_common::{Crawl, Error};
+use leveret_common::{Crawl, Error, unique_name};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -27,13 +27,14 @@ use recall::Recaller;
 
 use crate::control::{Control, ExitReason};
 use crate::gate::Rounds;
-use crate::links::Links;
+use crate::links::{Backlog, Links};
+use crate::memory::Memory;
 use crate::output::Outputs;
 use crate::plan::Plan;
 use crate::robots::Robots;
 use crate::stats::Stats;
 use crate::task::Pipeline;
-use crate::visit::Visitor;
+use crate::visit::{AnsweredPages, Visitor};
 
 /// How long the goodbyes to Redis may take. What they would say, it finds out by itself a little later.
 const GOODBYE_TIME: Duration = Duration::from_secs(3);
@@ -111,14 +112,19 @@ pub async fn run(
 async fn start(plan: Plan, crawl: Crawl) -> Result<(Arc<Pipeline>, Rounds, Heartbeat)> {
     // A wrong password for either service must end the worker even while the other one is away.
     let checks = async { crawl.store.check_server().await.and(crawl.store.survey().await) };
-    tokio::try_join!(checks, crawl.broker.declare())?;
-    let member = join::join(&plan, &crawl).await?;
+    let id = unique_name();
+    tokio::select! {
+        checked = async { tokio::try_join!(checks, crawl.broker.declare()) } => checked?,
+        never = join::announce(&crawl, &id) => match never {},
+    };
+    let member = join::join(&plan, &crawl, id).await?;
 
     let Plan { options, mut fetcher, scraper, user_agent, places, limits, .. } = plan;
     let (options, stats) = (Arc::new(options), Arc::<Stats>::default());
     let control = Arc::new(Control::new(member.limits.clone(), options.max_requests));
-    let (publisher, outputs) = (Publisher::start(&crawl.broker), Outputs::start(places, &options, &crawl).await?);
-    if let Some(archive) = outputs.archive(&options, user_agent) {
+    let (publisher, memory) = (Publisher::start(&crawl.broker), Memory::new(options.page.memory_budget));
+    let outputs = Outputs::start(places, &options, &crawl, &publisher).await?;
+    if let Some(archive) = outputs.archive(&options, memory.clone(), user_agent) {
         fetcher.add_hook(archive);
     }
     let (rounds, gate) = Rounds::new(crawl.store.clone(), &options, control.limits.subscribe());
@@ -131,10 +137,20 @@ async fn start(plan: Plan, crawl: Crawl) -> Result<(Arc<Pipeline>, Rounds, Heart
     // A worker that joins a paused crawl must know so before it takes a task.
     heartbeat.beat().await?;
 
-    let (robots, links) = (Robots::new(crawl.store.clone()), Links::start(&crawl, publisher.clone(), &options));
-    let visitor =
-        Visitor { fetcher, gate, robots, options: options.clone(), control: control.clone(), stats: stats.clone() };
-    let pipeline = Pipeline { visitor, scraper, links, outputs, publisher, crawl, options, control, stats };
+    let backlog = Backlog::new(&crawl, publisher.clone(), &options);
+    let links = Links::start(&crawl, backlog.clone(), &options, stats.clone());
+    let (robots, answered) = (Robots::new(crawl.store.clone()), AnsweredPages::new());
+    let visitor = Visitor {
+        fetcher,
+        gate,
+        robots,
+        answered,
+        options: options.clone(),
+        control: control.clone(),
+        stats: stats.clone(),
+    };
+    let pipeline =
+        Pipeline { visitor, scraper, links, backlog, outputs, memory, publisher, crawl, options, control, stats };
     Ok((Arc::new(pipeline), rounds, heartbeat))
 }
 
@@ -152,11 +168,12 @@ fn spawn(
     }))
 }
 
-/// The usual soft limit of 1,024 open files is less than a busy worker's sockets.
-fn raise_file_limit() {
+/// The usual soft limit of 1,024 open files is less than a busy worker's sockets. Returns the new one.
+pub(crate) fn raise_file_limit() -> u64 {
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     let wanted = maximum.unwrap_or(u64::MAX).min(65_536);
     if current.is_some_and(|current| current < wanted) {
         let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
     }
+    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
 }

@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use leveret_common::Result;
-use leveret_common::broker::{Broker, Message, Publisher, Queue, Route, Subscription, WAITS, wait_queue};
+use leveret_common::broker::{Broker, Delivery, Message, Publisher, Queue, Route, Subscription, WAITS, wait_queue};
 use leveret_common::retry::{Patience, Service, patiently};
-use leveret_common::task::Task;
+use leveret_common::store::Recall;
+use leveret_common::task::{Task, host_of};
 use leveret_common::text::counted;
 use tracing::info;
+use url::Url;
 
 use crate::options::Order;
 
@@ -15,7 +17,7 @@ use crate::options::Order;
 const SHORTEST: Duration = Duration::from_secs(4);
 /// A task that was told to park just before the change may still be on its way to its queue.
 const PARKING_TIME: Duration = Duration::from_secs(1);
-const BATCH: u16 = 1000;
+const LONGEST_SILENCE: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
 pub(super) struct Recaller {
@@ -25,42 +27,45 @@ pub(super) struct Recaller {
 }
 
 impl Recaller {
-    pub(super) async fn run(self) -> Result<()> {
+    pub(super) async fn run(self, recall: Recall) -> Result<()> {
         tokio::time::sleep(PARKING_TIME).await;
         // Tasks that park again join the back of these queues, and are not among those counted now.
-        let depths = self.broker.depths().await?;
+        let (depths, mut called) = (self.broker.depths().await?, 0);
         let queues = (wait_queue(SHORTEST)..WAITS).map(|power| (power, depths.waits[usize::from(power)].messages));
-        let queues: Vec<(u8, u64)> = queues.filter(|(_, count)| *count > 0).collect();
-        if !queues.is_empty() {
-            let total = queues.iter().map(|(_, count)| count).sum();
-            info!("calling back {}, because a host's limits or state changed", counted(total, "waiting task"));
+        for (power, count) in queues.filter(|(_, count)| *count > 0) {
+            let sift = || self.sift(Queue::Wait(power), count as usize, &recall);
+            called += patiently(Service::Broker, Patience::Forever, sift).await?;
         }
-        for (power, count) in queues {
-            patiently(Service::Broker, Patience::Forever, || self.drain(Queue::Wait(power), count)).await?;
+        if called > 0 {
+            info!("called back {}, because a host's limits or state changed", counted(called, "waiting task"));
         }
         Ok(())
     }
 
-    async fn drain(&self, queue: Queue, mut left: u64) -> Result<()> {
-        let mut subscription = Subscription::open(&self.broker, "recall").await?;
-        subscription.consume(queue, BATCH).await?;
-        while left > 0 {
-            let mut deliveries = Vec::new();
-            match tokio::time::timeout(Duration::from_millis(500), subscription.receive(&mut deliveries)).await {
-                Ok(received) => received?,
-                Err(_) if subscription.count(queue).await? == 0 => break,
-                Err(_) => {}
-            }
-            left = left.saturating_sub(deliveries.len() as u64);
-            let message = |body: Vec<u8>| {
-                let level = |task: Task| self.order.level(task.priority, task.stamp.map_or(0, |stamp| stamp.depth));
-                let level = Task::from_message(&body).map_or(0, |(task, _)| level(task));
-                Message { route: Route::To(Queue::Ready(level)), body: body.into() }
+    /// Returns how many it called back. The tasks of other hosts keep their places and their times.
+    async fn sift(&self, queue: Queue, mut unseen: usize, recall: &Recall) -> Result<u64> {
+        let (mut subscription, mut called) = (Subscription::open(&self.broker, "recall").await?, 0);
+        while unseen > 0 {
+            let held = subscription.look(queue, unseen, LONGEST_SILENCE).await?;
+            unseen = if held.is_empty() { 0 } else { unseen.saturating_sub(held.len()) };
+            let with_message = |mut delivery: Delivery| {
+                let route = Route::To(Queue::Ready(self.level_if_covered(&delivery.body, recall)?));
+                Some((Message { route, body: std::mem::take(&mut delivery.body).into() }, delivery))
             };
-            let messages = deliveries.iter_mut().map(|delivery| message(std::mem::take(&mut delivery.body))).collect();
+            let (messages, deliveries): (Vec<_>, Vec<_>) = held.into_iter().filter_map(with_message).unzip();
+            called += messages.len() as u64;
             self.publisher.publish(messages).await?;
-            deliveries.into_iter().for_each(|delivery| delivery.ack());
+            deliveries.into_iter().for_each(Delivery::ack);
         }
-        subscription.close().await
+        subscription.close().await.map(|()| called)
+    }
+
+    fn level_if_covered(&self, message: &[u8], recall: &Recall) -> Option<u8> {
+        let (task, url) = Task::from_message(message).ok()?;
+        let stamp = task.stamp.as_ref();
+        let hop = stamp.and_then(|stamp| stamp.robots_hop.as_ref().map(|robots| &robots.hop).or(stamp.hop.as_deref()));
+        let next = hop.and_then(|hop| Url::parse(&hop.url).ok());
+        let is_covered = next.iter().chain([&url]).any(|url| recall.covers(host_of(url)));
+        is_covered.then(|| self.order.level(task.priority, stamp.map_or(0, |stamp| stamp.depth)))
     }
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use leveret_common::progress::{self, Progress};
-use leveret_common::{Crawl, Result};
+use leveret_common::{Crawl, Result, losses};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
@@ -36,13 +36,15 @@ pub(super) async fn watch(
     let mut idle: Option<(Instant, (u64, u64))> = None;
     while orders.changed().await.is_ok() {
         let is_open = orders.borrow_and_update().open > 0;
-        if stats.held.load(Relaxed) > 0 || is_open && checked.elapsed() < CHECK_EVERY {
+        if stats.held.load(Relaxed) > 0 || stats.connecting.load(Relaxed) || is_open && checked.elapsed() < CHECK_EVERY
+        {
             idle = None;
             continue;
         }
         checked = Instant::now();
         let (snapshot, progress) = progress::look(&crawl).await?;
         if until_done && progress == Progress::Finished {
+            losses::count_missing_letters(&crawl).await?;
             control.stop(Ok(ExitReason::Finished));
         }
         let kind = std::mem::discriminant(&progress);

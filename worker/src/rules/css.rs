@@ -1,6 +1,6 @@
 //! CSS selectors, with Scrapy's `::text` and `::attr(name)` at the end.
 
-use dom_query::{Matcher, NodeRef};
+use dom_query::Matcher;
 
 /// What a selector takes from an element that it matches.
 #[derive(Debug, PartialEq, Eq)]
@@ -42,9 +42,9 @@ impl Css {
         Some(Self { matcher, parts: parts.collect::<Option<_>>()? })
     }
 
-    /// What to take from an element that `matcher` matched.
-    pub(crate) fn takes(&self, element: NodeRef) -> impl Iterator<Item = &Take> {
-        let parts = self.parts.iter().filter(move |(matcher, _)| self.parts.len() == 1 || element.is_match(matcher));
+    /// What to take from an element that `matcher` matched, and of which `is_match` can say what else does.
+    pub(crate) fn takes(&self, is_match: impl Fn(&Matcher) -> bool) -> impl Iterator<Item = &Take> {
+        let parts = self.parts.iter().filter(move |(matcher, _)| self.parts.len() == 1 || is_match(matcher));
         parts.map(|(_, take)| take)
     }
 

@@ -13,7 +13,7 @@ use url::Host;
 use super::setting::Setting;
 use super::{Css, ExtractRule, Field, FollowRule, JsonPath, Kind, Query, Rules};
 
-const FOLLOW_KEYS: [&str; 7] = ["select", "match", "deny", "domains", "priority", "label", "on"];
+const FOLLOW_KEYS: [&str; 8] = ["select", "match", "deny", "domains", "priority", "label", "on", "nofollow"];
 const EXTRACT_KEYS: [&str; 4] = ["on", "match", "each", "fields"];
 const FIELD_KEYS: [&str; 7] = ["select", "jsonld", "type", "regex", "decimal", "all", "required"];
 const KINDS: [(&str, Kind); 5] =
@@ -71,6 +71,7 @@ fn follow_rule((position, rule): (usize, &Entry)) -> Result<FollowRule> {
         matches: rule.list("match", Entry::regex)?,
         deny: rule.list("deny", Entry::regex)?,
         domains: rule.list("domains", Entry::domain)?,
+        ignores_nofollow: rule.optional("nofollow", Entry::switch)? == Some(false),
         position,
     })
 }

@@ -34,6 +34,11 @@ impl Rules {
         !self.extract.is_empty()
     }
 
+    /// Whether any rule looks into a page with a selector or a path.
+    pub(crate) fn selects(&self) -> bool {
+        self.extracts() || self.follow.iter().any(|rule| rule.select.is_some())
+    }
+
     /// The rules as text that is the same whatever the file's comments and layout.
     pub(crate) fn digest(&self) -> String {
         self.digest.clone()
@@ -57,6 +62,7 @@ pub(crate) struct FollowRule {
     pub select: Option<Query>,
     pub priority: u8,
     pub label: String,
+    pub ignores_nofollow: bool,
     matches: Vec<Regex>,
     deny: Vec<Regex>,
     domains: Vec<String>,
@@ -64,10 +70,12 @@ pub(crate) struct FollowRule {
 }
 
 impl FollowRule {
-    pub(crate) fn takes(&self, url: &Url, seed_host: &str) -> bool {
-        let host = host_of(url);
-        let in_scope = if self.domains.is_empty() { is_same_site(host, seed_host) } else { self.names(host) };
-        in_scope && admits(&self.matches, url) && !self.deny.iter().any(|regex| regex.is_match(url.as_str()))
+    pub(crate) fn has_in_scope(&self, url: &Url, seed_host: &str) -> bool {
+        if self.domains.is_empty() { is_same_site(host_of(url), seed_host) } else { self.names(host_of(url)) }
+    }
+
+    pub(crate) fn admits(&self, url: &Url) -> bool {
+        admits(&self.matches, url) && !self.deny.iter().any(|regex| regex.is_match(url.as_str()))
     }
 
     /// Of the rules that take a link, the highest priority wins, and then the first in the file.

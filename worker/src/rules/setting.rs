@@ -41,7 +41,7 @@ impl Setting {
                     Self::Table(fields) if key == "fields" => (key.clone(), fields.iter().map(field).collect()),
                     value => (key.clone(), value.canonical()),
                 };
-                let is_set = |(_, value): &(String, Value)| *value != false && *value != 0;
+                let is_set = |(key, value): &(String, Value)| *value != (key == "nofollow") && *value != 0;
                 let mut entries: Vec<_> = entries.iter().map(entry).filter(is_set).collect();
                 entries.sort_by(|(a, _), (b, _)| a.cmp(b));
                 entries.into_iter().collect()

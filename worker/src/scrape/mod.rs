@@ -6,21 +6,26 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::ensure;
+use leveret_common::Error;
 use leveret_common::record::{Failure, Reason, Record, StoredFile};
 use leveret_common::settings::SettingsFile;
 
 use crate::cpu;
 use crate::fetch::{FetchError, Response};
 use crate::found::Found;
-use crate::handler::{Fault, Handler, Parser};
+use crate::handler::{Fault, FaultKind, Handler, Parser};
 use crate::job::Job;
 use crate::options::{PageOptions, Save};
-use crate::page::{self, Notes, Page, Wants};
+use crate::page::{self, Limits, Notes, Page, Wants};
 use crate::rules::Rules;
 use crate::stop::{Retry, Stop};
 
 /// A page up to this size is short work.
 const QUICK_BYTES: u64 = 48 * 1024;
+/// The tree of a page up to this size is small, whatever its markup.
+const SMALL_BYTES: u64 = 256 * 1024;
+/// `<a href=xy>`
+const SHORTEST_LINK: u64 = 11;
 
 pub(crate) struct Scraper {
     pub rules: Rules,
@@ -29,6 +34,7 @@ pub(crate) struct Scraper {
     saves: Wants,
     saves_headers: bool,
     max_depth: Option<u32>,
+    limits: Limits,
     /// The `--name` that records carry.
     crawl: Option<String>,
 }
@@ -62,12 +68,18 @@ impl Scraper {
         let body = saves(Save::Body) || options.save.is_empty() && !rules.extracts();
         Ok(Self {
             parser: Parser::start(options, handler).await?,
-            saves: Wants { body, text: saves(Save::Text), links: saves(Save::Links) },
+            saves: Wants { body, text: saves(Save::Text), links: saves(Save::Links), dropped: false },
+            limits: Limits::new(options),
             saves_headers: saves(Save::Headers),
             max_depth: options.max_depth,
             crawl,
             rules,
         })
+    }
+
+    /// Its notes will name each link that is not followed.
+    pub(crate) fn listing_dropped(self) -> Self {
+        Self { saves: Wants { dropped: true, ..self.saves }, ..self }
     }
 
     /// Lets the parser's processes end in their own time.
@@ -93,10 +105,17 @@ impl Scraper {
     }
 
     /// About how much memory it takes to scrape the page.
-    pub(crate) fn memory_for(&self, page: Fetched) -> u64 {
+    pub(crate) async fn memory_for(&self, page: Fetched<'_>) -> u64 {
+        let size = self.readable(page);
         let is_parsed = self.is_itemized() || self.rules.follows() || self.saves.text || self.saves.links;
-        // The bytes, their text, the record and its batch; and a tree takes several times its markup.
-        self.readable(page) * if is_parsed { 10 } else { 4 }
+        let mut tree = if is_parsed { 6 * size } else { 0 };
+        if size > SMALL_BYTES && self.rules.selects() {
+            let counted = cpu::run(|| page.response.body.reader().and_then(page::tree_bytes)).await;
+            tree = tree.max(counted.unwrap_or(0).min(self.limits.tree_bytes() as u64));
+        }
+        let links = if self.may_find_tasks() { (size / SHORTEST_LINK).min(self.limits.links as u64) } else { 0 };
+        // The bytes, their text, the record and its batch.
+        4 * size + tree + links * Found::BYTES
     }
 
     /// Applies the rules and then the user's parser. `notes` are filled in even if the page fails. `shape` gives the
@@ -117,11 +136,15 @@ impl Scraper {
             body: &body,
             label: &job.task.label,
             scope: job.scope(),
+            limits: self.limits,
             follow: self.max_depth.is_none_or(|most| job.stamp.depth < most),
         };
         let wants = Wants { body: self.saves.body || self.parser.is_some(), ..self.saves };
-        let (mut parsed, failure) =
-            cpu::run_if(is_large || self.parser.is_some(), || page::parse(&page, &self.rules, wants)).await;
+        // Selectors can take long on a page of any size.
+        let (mut parsed, failure) = cpu::run_if(is_large || self.parser.is_some() || self.rules.selects(), || {
+            page::parse(&page, &self.rules, wants)
+        })
+        .await;
         *notes = parsed.take_notes();
         if let Some(failure) = failure {
             return Err(Stop::for_good(failure));
@@ -131,7 +154,11 @@ impl Scraper {
             let record = self.page_record(fetched, &parsed, (file.is_none() || size > 0).then_some(&body));
             let (items, tasks) = Box::pin(parser.ask(&record, &response.headers, &body, page.url)).await?;
             parsed.items.extend(items);
-            found.extend(tasks.into_iter().filter(|_| page.follow));
+            if page.follow {
+                found.extend(tasks);
+            } else {
+                notes.drop_for_depth(tasks.iter().map(|task| &task.url));
+            }
         }
         let body = (self.saves.body && file.is_none()).then_some(&*body);
         let record =
@@ -141,8 +168,11 @@ impl Scraper {
 }
 
 impl From<Fault> for Stop {
-    fn from(Fault { cause, may_pass }: Fault) -> Self {
-        let retry = if may_pass { Retry::Always(Duration::ZERO) } else { Retry::Never };
-        Self::Failed(Failure::new(Reason::Handler, cause), retry)
+    fn from(Fault { cause, kind }: Fault) -> Self {
+        match kind {
+            FaultKind::Broke => Self::Failed(Failure::new(Reason::Handler, cause), Retry::Always(Duration::ZERO)),
+            FaultKind::Refused => Self::for_good(Failure::new(Reason::Handler, cause)),
+            FaultKind::Fatal => Self::Fatal(Error::Fatal(cause)),
+        }
     }
 }

@@ -20,6 +20,7 @@ impl Scraper {
             LazyLock::new(|| RawValue::from_string("{}".to_owned()).unwrap_or_default());
         Record {
             id: job.stamp.id,
+            forced_id: job.task.force.then(|| job.stamp.ledger_key(true)),
             url: &job.task.url,
             outcome,
             reason: None,

@@ -8,10 +8,12 @@ for i, entry in ipairs(input.entries) do
   local number = value and tonumber(value)
   if input.edit == 'mark_done' then
     changed[i] = not value
-    if changed[i] then call('HSET', bucket, field, 0) end
+    if changed[i] then call('HSET', bucket, field, NO_TASK) end
   else
-    changed[i] = value and (not number or input.edit == 'forget' and (number >= 0 or written_off))
+    local is_missing = number and number < 0 and select(2, unqueued(number)) == MISSING
+    changed[i] = value and (not number or input.edit == 'forget' and (number >= 0 or written_off or is_missing))
     if changed[i] then call('HDEL', bucket, field) end
+    if changed[i] and is_missing then add(run_prefix .. 'counts', 'missing', -1) end
   end
   if input.edit == 'retry' then
     -- The operator believes that the host is back, so it is no longer given up on.
@@ -19,11 +21,12 @@ for i, entry in ipairs(input.entries) do
     local host = packed and cmsgpack.unpack(packed)
     if host and host.fails then
       if host.dead then host.blocked = nil end
-      host.dead, host.fails, host.since, host.backoff = nil, nil, nil, nil
+      host.dead, host.fails, host.since, host.backoff, host.checked = nil, nil, nil, nil, nil
       call('HSET', GATES, entry[2], cmsgpack.pack(host))
     end
   end
 end
 -- Workers remember which links the ledger knows, until the epoch changes.
 if input.edit == 'forget' then call('HINCRBY', META, 'epoch', 1) end
-return cmsgpack.pack(changed)
+if input.edit ~= 'mark_done' then set_cleared(max(floor(now), cleared + 1)) end
+return cmsgpack.pack({ changed = changed, cleared = cleared })

@@ -20,10 +20,3 @@ end
 local function meta_number(field)
   return tonumber(call('HGET', META, field)) or 0
 end
-
----@type fun(): integer
-local function total_open()
-  local total = 0
-  for _, open in pairs(numbers(run_prefix .. 'open')) do total = total + open end
-  return total
-end

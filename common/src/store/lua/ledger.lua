@@ -1,6 +1,13 @@
 -- The ledger: 131,072 small hashes a run. A key's first five characters name the hash, and the rest its field.
--- A value is a negative number while the task is queued, its depth once it is done, and 'f' with the token of the
--- failed copy once it has failed.
+-- A value is one of:
+--   a negative number        queued; see `queued`
+--   a depth                  done
+--   '00'                     done, though it was no task of this run: marked so, or stood in for by a forced task
+--   'fTOKEN' or 'fTOKEN@T'   failed, as the copy with this token, when failures had last been cleared at T
+local NO_TASK = '00'
+-- In place of its level: the task waits in a pack, or it has left the queues without being done.
+local PACKED, MISSING = 14, 15
+
 ---@type fun(key: string): string, string
 local function place(key)
   return run_prefix .. key:sub(1, 5), key:sub(6)
@@ -20,15 +27,16 @@ end
 
 local counts, levels, backlog = {}, {}, {}
 
----@type fun(name: string)
-local function count(name)
-  counts[name] = (counts[name] or 0) + 1
+---@type fun(name: string, change: integer?)
+local function count(name, change)
+  counts[name] = (counts[name] or 0) + (change or 1)
 end
 
 ---@type fun(host: string, level: integer, change: integer)
 local function count_open(host, level, change)
+  if level == MISSING then return count('missing', change) end
+  if level == PACKED then level = 'packed' else backlog[host] = (backlog[host] or 0) + change end
   levels[level] = (levels[level] or 0) + change
-  backlog[host] = (backlog[host] or 0) + change
 end
 
 -- Counts never go below zero: tasks that were written off may still turn up.
@@ -61,8 +69,18 @@ end
 ---@type fun(value: string|integer|false, depth: integer, revisit: boolean): boolean
 local function is_news(value, depth, revisit)
   if not value then return true end
-  local number = revisit and tonumber(value)
-  return number and (number < 0 and unqueued(number) or number) > depth or false
+  local number = tonumber(value)
+  if not number then return false end
+  if number >= 0 then return revisit and number > depth end
+  local nearest, level = unqueued(number)
+  return level == MISSING or revisit and nearest > depth
+end
+
+-- The token of the copy that failed, and when failures had last been cleared before that.
+---@type fun(value: string): string, integer
+local function failed_copy(value)
+  local token, time = value:match('^f(%d+)@?(%d*)$')
+  return token, tonumber(time) or 0
 end
 
 -- Producers learn from the workers whether there is a depth limit.
@@ -71,18 +89,20 @@ local function fleet_revisits()
   return call('HGET', META, 'revisit') == '1'
 end
 
--- Marks a task queued, if it is news. Returns the entry's value afterwards.
+-- Marks a task queued, if it is news or has come out of its pack. Returns the entry's value afterwards.
 ---@type fun(bucket: string, field: string, value: string|integer|false, host: string, depth: integer, level: integer, revisit: boolean): string|integer
 local function enter(bucket, field, value, host, depth, level, revisit)
-  if not is_news(value, depth, revisit) then return value end
-  local deaths = 0
-  if value and tonumber(value) < 0 then
-    local _
-    _, level, deaths = unqueued(tonumber(value))
+  local number, nearest, counted_as, deaths = value and tonumber(value), depth, nil, 0
+  if number and number < 0 then nearest, counted_as, deaths = unqueued(number) end
+  local is_unpacked = counted_as == PACKED and level ~= PACKED
+  if not is_unpacked and not is_news(value, depth, revisit) then return value end
+  if counted_as and counted_as < PACKED then
+    level = counted_as
   else
+    if counted_as then count_open(host, counted_as, -1) end
     count_open(host, level, 1)
   end
-  value = queued(depth, level, deaths)
+  value = queued(is_unpacked and min(nearest, depth) or depth, level, deaths)
   call('HSET', bucket, field, value)
   return value
 end
@@ -92,6 +112,6 @@ end
 local function stand_in_for(unforced_key)
   if unforced_key then
     local bucket, field = place(unforced_key)
-    call('HSETNX', bucket, field, 0)
+    call('HSETNX', bucket, field, NO_TASK)
   end
 end

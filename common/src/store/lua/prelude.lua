@@ -6,12 +6,25 @@ local META, GATES = prefix .. 'meta', prefix .. 'gates'
 local clock = call('TIME')
 local now = clock[1] * 1000 + clock[2] / 1000
 
-local stored = call('HMGET', META, 'format', 'run')
+local stored = call('HMGET', META, 'format', 'run', 'cleared')
 if (tonumber(stored[1]) or 0) > FORMAT then
   return redis.error_reply('NEWERFORMAT ' .. stored[1])
 end
 local run = tonumber(stored[2]) or 0
 local run_prefix = prefix .. 'run:' .. run .. ':'
+-- When an operator last cleared failures from the ledger. Tasks that are published from then on carry this time.
+local cleared = tonumber(stored[3]) or 0
+
+---@type fun(time: integer)
+local function set_cleared(time)
+  cleared = time
+  call('HSET', META, 'cleared', string.format('%d', time))
+end
+
+-- `lost` lasts until the queues have stayed empty, and `forgot` for the rest of the run.
+local function note_data_loss()
+  call('HSET', META, 'lost', 1, 'forgot', run)
+end
 
 ---@type fun(name: integer)
 local function set_run(name)
@@ -24,7 +37,7 @@ end
 local function adopt_run(known)
   if known > run then
     set_run(known)
-    call('HSET', META, 'lost', 1)
+    note_data_loss()
   end
 end
 
@@ -37,6 +50,19 @@ local function numbers(key)
   local flat, map = call('HGETALL', key), {}
   for i = 1, #flat, 2 do map[flat[i]] = tonumber(flat[i + 1]) end
   return map
+end
+
+---@type fun(): integer
+local function total_open()
+  local total = 0
+  for _, open in pairs(numbers(run_prefix .. 'open')) do total = total + open end
+  return total
+end
+
+-- Asks that a host's parked tasks be called back, or with '*' every host's.
+---@type fun(host: string)
+local function recall(host)
+  call('ZADD', prefix .. 'recalls', call('HINCRBY', META, 'recall', 1), host)
 end
 
 -- One command for many fields or keys, which costs a fraction of one for each. `key` is nil for a command on keys.

@@ -1,5 +1,5 @@
 -- Everything that Redis knows of the crawl as a whole.
-call('ZREMRANGEBYSCORE', PRODUCERS, 0, floor(now))
+local silent = call('ZCOUNT', PRODUCERS, 0, floor(now))
 local reports, open, by_level = {}, {}, numbers(run_prefix .. 'open')
 for i, worker in ipairs(live_workers()) do reports[i] = worker.report end
 for level = 0, 10 do open[level + 1] = by_level[tostring(level)] or 0 end
@@ -7,6 +7,8 @@ local counts = numbers(run_prefix .. 'counts')
 return cmsgpack.pack({
   run = run, open = open, fetched = counts.fetched or 0, skipped = counts.skipped or 0, failed = counts.failed or 0,
   activity = meta_number('activity'), lost = meta_number('lost') == 1, paused = meta_number('paused') == 1,
-  limits = call('HGET', META, 'limits') or nil, workers = reports, producers = call('ZCARD', PRODUCERS),
+  limits = call('HGET', META, 'limits') or nil, workers = reports, producers = call('ZCARD', PRODUCERS) - silent,
+  silent_producers = silent, packed = by_level.packed or 0, forgot = run > 0 and meta_number('forgot') == run,
+  missing = counts.missing or 0, missing_letters = counts.missing_letters or 0, explained = call('HLEN', prefix .. 'why'),
   under_review = tonumber(call('GET', prefix .. 'under-review')) or 0,
 })

@@ -6,4 +6,4 @@ for task in each_task() do
   local value = call('HGET', place(task.key))
   answers[#answers + 1] = is_news(value, task.depth, revisit) and 0 or (tonumber(value) or 0) < 0 and 1 or 2
 end
-return cmsgpack.pack(answers)
+return cmsgpack.pack({ answers = answers, cleared = cleared, open = total_open() })

@@ -74,7 +74,7 @@ fn traps_are_dropped_and_counted() {
     let counts = |paths: &[String]| {
         let page: String = paths.iter().map(|path| format!("<a href={path}></a>")).collect();
         let parsed = read(html(&page), "");
-        (parsed.follow.len(), parsed.trapped)
+        (parsed.follow.len(), parsed.dropped.len())
     };
     assert_eq!(
         counts(&["/x".to_owned() + &"y".repeat(2048), "/ab".repeat(4), "/a/b".repeat(4), "/1".repeat(30)]),
@@ -82,4 +82,28 @@ fn traps_are_dropped_and_counted() {
     );
     assert_eq!(counts(&["/0/0/0/0/0.png".into(), "/en/docs/en/docs/".into()]), (2, 0));
     assert_eq!(counts(&(0..10_005).map(|number| number.to_string()).collect::<Vec<_>>()), (10_000, 5));
+}
+
+#[test]
+fn each_link_that_is_not_followed_has_its_cause() {
+    let page = "<a href=//other.example/>.</a><a href=cart>.</a><a href=ad rel=nofollow>.</a><a href=/ab/ab/ab/ab>.</a>\
+                <a href=one rel=nofollow>.</a><a href=one>.</a><a href=two>.</a><a href=two>.</a>";
+    let causes = |page: Page, rule: &str| {
+        let line =
+            |(cause, url): &Dropped| format!("{} {}", cause.name(), url.as_ref().unwrap().rsplit('/').next().unwrap());
+        read(page, &format!("[[follow]]\ndeny = 'cart'\n{rule}"))
+            .dropped
+            .iter()
+            .map(line)
+            .collect::<Vec<_>>()
+            .join(", ")
+    };
+    let mut limits = Limits::default();
+    limits.links = 1;
+    assert_eq!(causes(Page { limits, ..html(page) }, ""), "scope , rule cart, nofollow ad, trap ab, limit two");
+    assert_eq!(causes(html(page), "nofollow = false"), "scope , rule cart, trap ab");
+    assert_eq!(
+        causes(Page { follow: false, ..html(page) }, "select = '[href=two]'"),
+        "depth two, scope , rule cart, rule ad, rule ab, rule one"
+    );
 }

@@ -14,7 +14,16 @@ static URL: std::sync::LazyLock<Url> = std::sync::LazyLock::new(|| Url::parse("h
 
 fn html(body: &(impl AsRef<[u8]> + ?Sized)) -> Page<'_> {
     let (body, content_type) = (body.as_ref(), Some("text/html"));
-    Page { url: &URL, content_type, robots_tag: None, body, label: "", scope: "shop.example", follow: true }
+    Page {
+        url: &URL,
+        content_type,
+        robots_tag: None,
+        body,
+        label: "",
+        scope: "shop.example",
+        follow: true,
+        limits: Limits::default(),
+    }
 }
 
 fn rules(settings: &str) -> Rules {
@@ -22,7 +31,8 @@ fn rules(settings: &str) -> Rules {
 }
 
 fn read<'a>(page: Page<'a>, settings: &str) -> Parsed<'a> {
-    let (parsed, failure) = parse(&page, &rules(settings), Wants { body: true, text: true, links: true });
+    let (parsed, failure) =
+        parse(&page, &rules(settings), Wants { body: true, text: true, links: true, dropped: true });
     assert_eq!(failure, None);
     parsed
 }

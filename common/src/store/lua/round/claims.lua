@@ -19,15 +19,33 @@ local function ask_gate(claim, gate)
   ask.interval, ask.concurrency, ask.busy = max(gate.interval, host.delay or 0), gate.concurrency, slots_taken(host)
   ask.line, ask.ticket, ask.held, ask.cannot_park = claim.line, claim.ticket, claim.held, claim.cannot_park
   ask.behind = claim.behind or (gate.refused or -1) >= claim.line
-  ask.robots_locked = origin and is_robots_locked(origin, claim)
+  local aside_for
+  ask.robots_locked = false
+  if origin then ask.robots_locked, aside_for = is_robots_locked(origin, claim) end
+  if aside_for and not claim.cannot_park then return { kind = 'park', wait = aside_for / 2, ticket = claim.ticket } end
   advance_lines(host, now, ask)
   local decision = decide(host, now, ask)
   local ticket = note_decision(host, now, ask, decision)
   if decision.kind == 'go' then
-    return (origin or decision.wait > 0) and { kind = 'go', wait = decision.wait, robots = origin ~= nil } or GO_NOW, true
+    local check = not origin and check_due(host, now, input.give_up) or nil
+    if not (origin or check) and decision.wait == 0 then return GO_NOW, true end
+    return { kind = 'go', wait = decision.wait, robots = origin ~= nil, check = check }, true
   end
   if decision.kind == 'hold' then gate.refused = max(gate.refused or -1, claim.line) else gate.parked = true end
   return { kind = decision.kind, wait = decision.wait, ticket = ticket, patience = decision.patience }
+end
+
+-- A copy that was published after failures were cleared outranks an older failure. That is only ever in the ledger
+-- because Redis has gone back in time, and its dead letter may be long gone.
+---@type fun(value: string|false, claim: table): string|false
+local function unless_cleared(value, claim)
+  if claim.cleared > cleared then
+    set_cleared(claim.cleared)
+    note_data_loss()
+  end
+  if not value or tonumber(value) then return value end
+  local token, failed_after = failed_copy(value)
+  return (token == claim.token or failed_after >= claim.cleared) and value
 end
 
 ---@type fun(claim: table): table
@@ -36,9 +54,11 @@ local function answer_claim(claim)
   if not claim.has_lease then
     if grants <= 0 then return LATER end
     bucket, field = place(claim.key)
-    local value = enter(bucket, field, call('HGET', bucket, field), claim.home, claim.depth, claim.level, input.revisit)
+    local value = call('HGET', bucket, field)
+    if claim.cleared > 0 then value = unless_cleared(value, claim) end
+    value = enter(bucket, field, value, claim.home, claim.depth, claim.level, input.revisit)
     state = tonumber(value)
-    if not state then return { kind = value == 'f' .. claim.token and 'failed' or 'duplicate' } end
+    if not state then return { kind = failed_copy(value) == claim.token and 'failed' or 'duplicate' } end
     if state >= 0 or input.revisit and unqueued(state) < claim.depth then return { kind = 'duplicate' } end
     stand_in_for(claim.unforced_key)
   end

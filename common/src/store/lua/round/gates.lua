@@ -11,19 +11,15 @@ for i, packed in ipairs(call_many('HMGET', GATES, names)) do
   gates[i].host, host.slots[holder] = host, gates[i].holding > 0 and gates[i].holding or nil
 end
 
-local function recall()
-  call('HINCRBY', META, 'recall', 1)
-end
-
 for report in each_report() do
   local gate = gates[report.gate]
   if note_report(gate.host, now, gate.interval, input.give_up, report) then
     gate.host.dead_in = run
-    recall()
+    if (gate.host.parked_until or 0) > now then recall(names[report.gate]) end
   end
 end
-for _, gate in ipairs(gates) do
-  if outgrew_plan(gate.host, now, max(gate.interval, gate.host.delay or 0), gate.concurrency) then recall() end
+for i, gate in ipairs(gates) do
+  if outgrew_plan(gate.host, now, max(gate.interval, gate.host.delay or 0), gate.concurrency) then recall(names[i]) end
 end
 
 ---@type fun(host: Gate): integer

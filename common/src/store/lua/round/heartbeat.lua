@@ -10,7 +10,7 @@ adopt_run(input.run)
 if input.number > last_number + 1 then
   -- Redis forgot rounds, so leases and slots that were given back may have risen again. They end with this name.
   call('DEL', prefix .. 'holder:' .. holder)
-  if run > 0 then call('HSET', META, 'lost', 1) end
+  if run > 0 then note_data_loss() end
   return cmsgpack.pack({ forgotten = true, run = run, answers = {} })
 end
 call('SET', prefix .. 'round:' .. holder, input.number, 'PX', DAY)

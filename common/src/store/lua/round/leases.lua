@@ -10,7 +10,11 @@ local function release(key, owner, kept_for, time)
   if kept_for then call('SET', LEASE .. key, 'kept:' .. kept_for, 'PX', time) else call('DEL', LEASE .. key) end
 end
 
-for row in each_release() do release(row.key, row.owner, row.kept_for, row.time) end
+for row in each_release() do
+  release(row.key, row.owner, row.kept_for, row.time)
+  -- Its robots.txt has redirected to a busy host. The origin's other tasks would only follow it there.
+  if row.robots_aside then call('SET', prefix .. 'robots-lock:' .. row.robots_aside, row.key, 'PX', row.time) end
+end
 if is_repeat then
   -- The worker never heard of the leases that this round granted the first time.
   for claim in each_claim() do
@@ -44,10 +48,12 @@ local function lock_robots(origin, claim)
   call('SET', prefix .. 'robots-lock:' .. origin, claim.key .. claim.owner, 'PX', 3600000)
 end
 
----@type fun(origin: string, claim: table): boolean
+-- Also returns, if the other task has been put aside meanwhile, for how long.
+---@type fun(origin: string, claim: table): boolean, number?
 local function is_robots_locked(origin, claim)
   local lock = call('GET', prefix .. 'robots-lock:' .. origin)
-  if not lock then return false end
+  if not lock or lock:sub(1, #claim.key) == claim.key then return false end
   local key, owner = lock:sub(1, #claim.key), lock:sub(#claim.key + 1)
-  return key ~= claim.key and call('GET', LEASE .. key) == owner and is_alive(owner:match('^(.*):'))
+  if owner == '' then return true, call('PTTL', prefix .. 'robots-lock:' .. origin) end
+  return call('GET', LEASE .. key) == owner and is_alive(owner:match('^(.*):'))
 end

@@ -1,4 +1,6 @@
 -- Writes in the ledger how tasks have ended, and ends their leases.
+local failed_after = cleared > 0 and string.format('@%d', cleared) or ''
+
 ---@type fun(verdict: table)
 local function note_verdict(verdict)
   local bucket, field = place(verdict.key)
@@ -9,7 +11,7 @@ local function note_verdict(verdict)
   if state then nearest, level = unqueued(state) end
   -- A copy nearer the seed has been queued meanwhile, and has the last word.
   if input.revisit and nearest < depth and not has_failed then return end
-  call('HSET', bucket, field, has_failed and 'f' .. verdict.token or depth == 0 and '0' or depth)
+  call('HSET', bucket, field, has_failed and 'f' .. verdict.token .. failed_after or depth == 0 and '0' or depth)
   if level then count_open(verdict.home, level, -1) end
   count(verdict.outcome)
 end

@@ -18,7 +18,7 @@ const BUFFER_BYTES: usize = 256 * 1024;
 const DOWNLOADS_AT_ONCE: usize = 16;
 const NO_ROOM: &str = "cannot keep a temporary copy of the objects; set TMPDIR to a folder with room";
 
-pub(super) struct Source {
+pub(crate) struct Source {
     /// For messages.
     pub name: String,
     /// Canonical, so that two spellings of one file are equal.
@@ -26,7 +26,7 @@ pub(super) struct Source {
 }
 
 #[derive(Default)]
-pub(super) struct Sources {
+pub(crate) struct Sources {
     pub files: Vec<Source>,
     /// Objects are downloaded once, for all the passes.
     copies: Option<TempDir>,
@@ -38,7 +38,7 @@ fn holds_results(name: &str) -> bool {
 }
 
 impl Sources {
-    pub(super) async fn gather(given: &[String]) -> Result<Self> {
+    pub(crate) async fn gather(given: &[String]) -> Result<Self> {
         let mut sources = Self::default();
         for source in given {
             if source.starts_with("s3://") {
@@ -58,7 +58,7 @@ impl Sources {
             return Ok(());
         }
         if !path.is_dir() {
-            anyhow::ensure!(path.is_file(), "it is not a regular file, and an export reads its sources twice");
+            anyhow::ensure!(path.is_file(), "it is not a regular file, and sources are read more than once");
             self.files.push(Source { name: printable(&given.to_string_lossy()).into_owned(), path });
             return Ok(());
         }
@@ -108,7 +108,7 @@ async fn download(bucket: &Bucket, key: String, path: PathBuf) -> Result<()> {
     file.flush().await.context(NO_ROOM)
 }
 
-pub(super) struct Lines {
+pub(crate) struct Lines {
     input: Box<dyn BufRead>,
     line: Vec<u8>,
     ended: bool,
@@ -119,7 +119,7 @@ pub(super) struct Lines {
 }
 
 impl Source {
-    pub(super) fn lines(&self) -> io::Result<Lines> {
+    pub(crate) fn lines(&self) -> io::Result<Lines> {
         let mut file = BufReader::with_capacity(BUFFER_BYTES, File::open(&self.path)?);
         let input: Box<dyn BufRead> = match file.fill_buf()? {
             [0x1f, ..] => Box::new(BufReader::with_capacity(BUFFER_BYTES, MultiGzDecoder::new(file))),
@@ -132,7 +132,7 @@ impl Source {
 
 impl Lines {
     /// The next line, and whether it has its line break. One that has none is the last, even if the file grows.
-    pub(super) fn read(&mut self) -> io::Result<Option<(&[u8], bool)>> {
+    pub(crate) fn read(&mut self) -> io::Result<Option<(&[u8], bool)>> {
         if self.ended {
             return Ok(None);
         }

@@ -1,16 +1,21 @@
 //! Takes a task from its first claim to its final response. Each request, for robots.txt or after a redirect too,
 //! passes the guard and waits for a slot of the host that it goes to.
 
+mod check;
+mod robots_txt;
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use leveret_common::record::{Failure, Reason};
-use leveret_common::store::{Answer, RobotsState, TOP_LINE};
+use leveret_common::store::{Answer, Check, RobotsState};
 use leveret_common::task::host_of;
 use leveret_common::{Result, crash};
 
+pub(crate) use check::AnsweredPages;
+
 use crate::control::Control;
-use crate::fetch::{FetchError, Fetcher, Purpose, Request, Response, Target};
+use crate::fetch::{FetchError, Fetcher, Purpose, Request, Response};
 use crate::gate::{Gate, Lease, Reply, Slot};
 use crate::job::Job;
 use crate::options::{Order, WorkerOptions};
@@ -21,13 +26,12 @@ use crate::{cpu, policy};
 
 /// The wait of a task that meets another's lease.
 const LEASED_WAIT: Duration = Duration::from_secs(1);
-/// A redirect of robots.txt cannot be put aside half-way, so it waits in memory this long for its next host.
-const ROBOTS_PATIENCE: Duration = Duration::from_secs(20 * 60);
 
 pub(crate) struct Visitor {
     pub fetcher: Fetcher,
     pub gate: Gate,
     pub robots: Robots,
+    pub answered: AnsweredPages,
     pub options: Arc<WorkerOptions>,
     pub control: Arc<Control>,
     pub stats: Arc<Stats>,
@@ -98,10 +102,13 @@ impl Visitor {
             let rules = match (admit(job, answer)?, bar) {
                 (_, Some(why)) if why.reason == Reason::Robots => return Err(Stop::Skipped(why)),
                 (_, Some(failure)) => return Err(Stop::for_good(failure)),
-                (Purpose::Robots, None) => Some(Box::pin(self.fetch_robots(job, slot)).await?),
-                (Purpose::Page, None) => match self.fetch_page(job, slot).await? {
-                    Some(visited) => return Ok(visited),
-                    None => None,
+                (Errand::Robots, None) => Some(Box::pin(self.fetch_robots(job, slot)).await?),
+                (Errand::Page(check), None) => match check.and_then(|check| self.url_to_check(job, check)) {
+                    Some(url) => Box::pin(self.check_host(job, url, slot)).await.map(|()| None)?,
+                    None => match self.fetch_page(job, slot).await? {
+                        Some(visited) => return Ok(visited),
+                        None => None,
+                    },
                 },
             };
             claimed = self.claim(job, true, rules).await?;
@@ -122,6 +129,7 @@ impl Visitor {
         self.fetcher.answered(&request, &response).await?;
         let is_ban = self.options.retry_status.contains(&response.status);
         if response.is_success() && !is_ban {
+            self.answered.note(job);
             let cap = self.fetcher.cap(Purpose::Page);
             cpu::run_if(response.is_encoded(), || response.decode(cap)).await?;
             return Ok(Some(Visited { response, slot }));
@@ -148,76 +156,39 @@ impl Visitor {
         let pause = result.as_ref().map_or(Duration::ZERO, asked);
         if let Some(slot) = slot {
             let (held, bans) = (slot.start.elapsed(), &self.options.retry_status);
-            slot.report = match &result {
+            let report = match &result {
                 Ok(response) => Some(policy::report_status(response.status, bans, held, pause, is_robots)),
-                Err(FetchError::Failed(failure)) => Some(policy::report_failure(failure.reason, held, is_robots)),
-                Err(FetchError::Local(_)) => None,
+                Err(FetchError::Failed(failure)) if failure.reason != Reason::Proxy => {
+                    Some(policy::report_failure(failure.reason, held, is_robots))
+                }
+                Err(_) => None,
             };
+            slot.report = report.map(|report| (policy::subject(request, report), report));
             if slot.report.is_some() {
                 self.stats.count_request(&slot.host, held, result.as_ref().map_or(0, |response| response.body.len()));
             }
         }
         result.map(|response| (response, pause))
     }
+}
 
-    /// Fetches the robots.txt of the job's target for the whole fleet. If that fails, so does the job's attempt.
-    async fn fetch_robots(&self, job: &mut Job, mut slot: Option<Slot>) -> Result<Arc<RobotsRules>, Stop> {
-        let ((task, mut target), cap) = (robots::request(&job.target), self.fetcher.cap(Purpose::Robots));
-        loop {
-            let request = self.fetcher.prepare(&task, &target, Purpose::Robots);
-            let (read, pause) = match self.send(&request, &mut slot).await {
-                Ok((mut response, pause)) => {
-                    self.fetcher.answered(&request, &response).await?;
-                    (robots::read(&task, &mut target, &mut response, cap), pause)
-                }
-                Err(error) => (Err(error), Duration::ZERO),
-            };
-            job.has_sent |= matches!(read, Err(FetchError::Failed(_)));
-            if let Some(rules) = read.map_err(|error| Stop::of_fetch(error.map(robots::blame), pause))? {
-                return Ok(self.robots.share(&robots::origin(&job.target.url), rules).await?);
-            }
-            drop(slot);
-            slot = self.robots_slot(job, &target).await?;
-        }
-    }
-
-    async fn robots_slot(&self, job: &mut Job, target: &Target) -> Result<Option<Slot>, Stop> {
-        self.fetcher.check(&target.url).map_err(|failure| Stop::for_good(robots::blame(failure)))?;
-        let (start, mut ticket) = (Instant::now(), None);
-        let failure = |reason, state: &str| {
-            robots::blame(Failure::new(reason, format!("it redirects to {}, which {state}", host_of(&target.url))))
-        };
-        loop {
-            let mut claim = job.claim(Some(&target.url), true);
-            if let Some(slot) = &mut claim.slot {
-                (slot.line, slot.ticket) = (TOP_LINE, ticket);
-            }
-            let reply = self.gate.claim(claim).await?;
-            match reply.answer {
-                Answer::Park { wait, .. } if start.elapsed() + wait > ROBOTS_PATIENCE => {
-                    job.has_sent = true;
-                    return Err(Stop::Failed(failure(Reason::Timeout, "has no slot for it"), Retry::Always(wait)));
-                }
-                Answer::Park { wait, ticket: issued } => {
-                    ticket = Some(issued);
-                    tokio::time::sleep(wait).await;
-                }
-                Answer::GivenUp(reason) => return Err(Stop::for_good(failure(reason, "has been given up on"))),
-                _ => return Ok(reply.slot),
-            }
-        }
-    }
+/// What a slot is for.
+enum Errand {
+    Robots,
+    /// Unless the host is to be checked first.
+    Page(Option<Check>),
 }
 
 /// What the slot that the gate gave is for, or else why the task stops here.
-fn admit(job: &mut Job, answer: Answer) -> Result<Purpose, Stop> {
+fn admit(job: &mut Job, answer: Answer) -> Result<Errand, Stop> {
     Err(match answer {
-        Answer::Go { robots, .. } => {
+        Answer::Go { robots, check, .. } => {
             job.stamp.ticket = None;
-            return Ok(if robots { Purpose::Robots } else { Purpose::Page });
+            job.stamp.robots_hop.take_if(|_| !robots);
+            return Ok(if robots { Errand::Robots } else { Errand::Page(check) });
         }
         Answer::Park { wait, ticket } => {
-            job.stamp.ticket = Some(ticket);
+            job.stamp.ticket = ticket;
             Stop::Wait(wait)
         }
         Answer::Leased => Stop::Wait(LEASED_WAIT),

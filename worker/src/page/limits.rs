@@ -1,0 +1,53 @@
+//! What one page may cost, and give.
+
+use std::time::Duration;
+
+use crate::options::PageOptions;
+
+const MIB: usize = 1 << 20;
+/// The default of `--memory-budget`. A larger one raises the bounds that rest on it, and a smaller one lowers none.
+const USUAL_MEMORY: usize = 256 * MIB;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    pub links: usize,
+    pub ignores_nofollow: bool,
+    pub ignores_traps: bool,
+    /// Of the processor.
+    pub time: Duration,
+    memory: usize,
+}
+
+impl Limits {
+    pub(crate) fn new(options: &PageOptions) -> Self {
+        Self {
+            links: options.max_links,
+            ignores_nofollow: options.ignore_nofollow,
+            ignores_traps: options.ignore_traps,
+            time: options.page_timeout,
+            memory: USUAL_MEMORY.max(options.memory_budget as usize),
+        }
+    }
+
+    pub(crate) fn tree_bytes(&self) -> usize {
+        self.memory
+    }
+
+    /// Nested matches and spanning cells repeat text, so a small page could otherwise fill the memory.
+    pub(super) fn extracted_bytes(&self) -> usize {
+        self.memory / 2
+    }
+
+    /// Short relative links can resolve to far more text than the page has.
+    pub(super) fn listed_bytes(&self) -> usize {
+        self.memory / 16
+    }
+}
+
+#[cfg(test)]
+impl Default for Limits {
+    fn default() -> Self {
+        let time = Duration::from_secs(600);
+        Self { links: 10_000, ignores_nofollow: false, ignores_traps: false, time, memory: USUAL_MEMORY }
+    }
+}

@@ -1,0 +1,32 @@
+//! Recognises the URLs that a site can make without end.
+
+use url::Url;
+
+/// A URL that grows with each page is a trap long before it reaches a server's limit.
+const MAX_LINK_BYTES: usize = 2048;
+/// How often path segments may come round in a row. A relative link on a page that every path serves makes
+/// `/a/b/a/b/…`, but `/1/1/1/` is a real date.
+const MAX_REPEATS: usize = 3;
+/// How often one segment may occur in a path, which bounds a trap that mixes several links.
+const MAX_OCCURRENCES: usize = 5;
+
+pub(super) fn is_trap(url: &Url) -> bool {
+    if url.as_str().len() > MAX_LINK_BYTES {
+        return true;
+    }
+    if url.path().bytes().filter(|byte| *byte == b'/').count() <= MAX_REPEATS {
+        return false;
+    }
+    let mut segments: Vec<&str> = url.path().split('/').skip(1).collect();
+    // Numbers and single letters repeat in honest paths: `/0/0/0/0.png`, or folders named after a hash.
+    let is_word = |segment: &&str| segment.len() > 1 && !segment.bytes().all(|byte| byte.is_ascii_digit());
+    let is_long = segments.len() > 4 * MAX_OCCURRENCES;
+    let cycles = (1..=MAX_OCCURRENCES).any(|period| {
+        segments
+            .windows(period * (MAX_REPEATS + 1))
+            .any(|run| run[period..] == run[..run.len() - period] && (period > 1 || is_word(&run[0])))
+    });
+    segments.retain(|segment| is_long || is_word(segment));
+    segments.sort_unstable();
+    cycles || segments.chunk_by(|a, b| a == b).any(|same| same.len() > MAX_OCCURRENCES)
+}
