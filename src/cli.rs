@@ -4,13 +4,14 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use leveret_common::settings::{Global, SettingsFile, SiteOptions};
-use leveret_operator::{DashboardOptions, ExportOptions, FailedCommand};
+use leveret_operator::{Bounds, DashboardOptions, DropOptions, ExportOptions, FailedCommand, RedoOptions};
 use leveret_producer::{EnqueueOptions, FeedOptions};
 use leveret_worker::{PageOptions, WorkerOptions};
 
 use crate::logging::LogOptions;
+use crate::remembered::Remembered;
 
 const DEFAULT_SETTINGS: &str = "leveret.toml";
 
@@ -45,6 +46,8 @@ pub(crate) enum Command {
         worker: WorkerOptions,
         #[command(flatten)]
         site: SiteOptions,
+        #[command(flatten)]
+        bounds: Bounds,
     },
     /// Add seeds to the crawl
     Enqueue {
@@ -62,6 +65,8 @@ pub(crate) enum Command {
         worker: WorkerOptions,
         #[command(flatten)]
         site: SiteOptions,
+        #[command(flatten)]
+        bounds: Bounds,
     },
     /// Show counts, rate, time left and workers
     Status {
@@ -72,8 +77,16 @@ pub(crate) enum Command {
     /// Review the dead letters
     #[command(subcommand)]
     Failed(FailedCommand),
-    /// Write the newest record of each task as JSON Lines, CSV or Parquet
+    /// Write the newest record of each task, or its items, as JSON, CSV, Parquet or SQLite
     Export(ExportOptions),
+    /// List the runs in the results, with their counts
+    Runs {
+        /// Folders of results, single files, or s3://BUCKET/PREFIX
+        #[arg(value_name = "SOURCE", default_value = "results")]
+        sources: Vec<String>,
+    },
+    /// Fetch recorded pages again in this run, with their label, meta and depth
+    Redo(RedoOptions),
     /// Check that every task of the run is in the results, in failed_urls, or still to come
     Audit {
         /// Folders of results, single files, or s3://BUCKET/PREFIX
@@ -87,8 +100,11 @@ pub(crate) enum Command {
         #[command(flatten)]
         site: SiteOptions,
     },
-    /// Show what is waiting, by priority and by host
-    Queue,
+    /// Show what is waiting, by URL pattern, priority and host; or drop some of it
+    Queue {
+        #[command(subcommand)]
+        command: Option<QueueCommand>,
+    },
     /// Fetch one page, and print its record and the links that it would follow
     Try {
         /// A URL, or a task in JSON
@@ -145,14 +161,53 @@ pub(crate) enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
+#[derive(Subcommand)]
+pub(crate) enum QueueCommand {
+    /// End waiting tasks as skipped, and follow no such link for the rest of the run
+    Drop(DropOptions),
+}
+
+/// A command line, and what it was understood with.
+pub(crate) struct Invocation {
+    pub cli: Cli,
+    pub file: SettingsFile,
+    pub arguments: Vec<OsString>,
+    /// For `crawl`, the options that a later one may need to resume.
+    pub given: Remembered,
+    /// What is wrong with the settings file, for a command that goes on without most of it.
+    pub flaw: Option<anyhow::Error>,
+}
+
 /// The error is a [`clap::Error`] for `--help` and for wrong usage. Any other is about the settings file.
-pub(crate) fn parse(arguments: &[OsString]) -> Result<(Cli, SettingsFile)> {
-    let file = settings_path(arguments).map_or_else(|| Ok(SettingsFile::default()), |path| SettingsFile::load(&path));
-    let loaded = file.and_then(|file| Ok((sources_from_output(file.apply(Cli::command())?), file)));
+pub(crate) fn parse(arguments: &[OsString], recalled: &Remembered) -> Result<Invocation> {
+    let path = settings_path(arguments, recalled);
+    let file = path.map_or_else(|| Ok(SettingsFile::default()), |path| SettingsFile::load(&path));
     // Help and version must work beside a broken file.
     let help = || Cli::command().try_get_matches_from(arguments).err().filter(|error| !error.use_stderr());
-    let (command, file) = loaded.map_err(|error| help().map_or(error, Into::into))?;
-    Ok((Cli::from_arg_matches(&command.try_get_matches_from(arguments)?)?, file))
+    let file = file.map_err(|error| help().map_or(error, Into::into))?;
+    match parse_with(arguments, file.clone(), recalled) {
+        Err(flaw) if !flaw.is::<clap::Error>() => match parse_with(arguments, file.whereabouts(), recalled) {
+            Ok(invocation) if invocation.cli.command.only_steers() => Ok(Invocation { flaw: Some(flaw), ..invocation }),
+            _ => Err(help().map_or(flaw, Into::into)),
+        },
+        parsed => parsed,
+    }
+}
+
+fn parse_with(arguments: &[OsString], file: SettingsFile, recalled: &Remembered) -> Result<Invocation> {
+    let mut command = sources_from_output(file.apply(Cli::command(), &recalled.options)?);
+    let matches = command.try_get_matches_from_mut(arguments)?;
+    let crawl = command.find_subcommand("crawl").zip(matches.subcommand_matches("crawl"));
+    let of_seeds = EnqueueOptions::augment_args(clap::Command::new("seeds"));
+    let given = crawl.map(|(crawl, matches)| Remembered::given(crawl, matches, &of_seeds)).unwrap_or_default();
+    Ok(Invocation { cli: Cli::from_arg_matches(&matches)?, file, arguments: arguments.to_vec(), given, flaw: None })
+}
+
+impl Command {
+    /// It needs to know only which crawl is meant, and may be wanted in a hurry.
+    fn only_steers(&self) -> bool {
+        matches!(self, Self::Status { .. } | Self::Pause | Self::Resume | Self::Stop | Self::Down | Self::Queue { .. })
+    }
 }
 
 /// With no source, results are read where the settings send the workers' records.
@@ -163,7 +218,7 @@ fn sources_from_output(command: clap::Command) -> clap::Command {
     let from_file = output.and_then(|output| output.get_default_values().first()?.to_str().map(String::from));
     let place = std::env::var("LEVERET_OUTPUT").ok().or(from_file);
     match place.filter(|place| place != "-" && place != "amqp" && !place.starts_with("redis:")) {
-        Some(place) => ["export", "audit"].into_iter().fold(command, |command, name| {
+        Some(place) => ["export", "audit", "runs", "redo"].into_iter().fold(command, |command, name| {
             command.mut_subcommand(name, |reader| reader.mut_arg("sources", |one| one.default_value(place.clone())))
         }),
         None => command,
@@ -171,14 +226,15 @@ fn sources_from_output(command: clap::Command) -> clap::Command {
 }
 
 /// The file supplies the defaults that the arguments are parsed with, so its name is looked for first.
-fn settings_path(arguments: &[OsString]) -> Option<PathBuf> {
+fn settings_path(arguments: &[OsString], recalled: &Remembered) -> Option<PathBuf> {
     let arguments: Vec<_> = arguments.iter().skip(1).take_while(|argument| *argument != "--").collect();
     let named = arguments.iter().enumerate().rev().find_map(|(index, argument)| match argument.to_str()? {
         "--config" => arguments.get(index + 1).map(PathBuf::from),
         other => other.strip_prefix("--config=").map(PathBuf::from),
     });
+    let earlier = || recalled.options.get("config")?.first().map(PathBuf::from);
     let standard = || Path::new(DEFAULT_SETTINGS).exists().then(|| DEFAULT_SETTINGS.into());
-    named.or_else(|| std::env::var_os("LEVERET_CONFIG").map(PathBuf::from)).or_else(standard)
+    named.or_else(|| std::env::var_os("LEVERET_CONFIG").map(PathBuf::from)).or_else(earlier).or_else(standard)
 }
 
 #[cfg(test)]

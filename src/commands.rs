@@ -7,50 +7,34 @@ use anyhow::Result;
 use clap::CommandFactory;
 use leveret_common::checkup::Finding;
 use leveret_common::services::{FOLDER, Program, Services};
-use leveret_common::settings::{Global, SettingsFile};
+use leveret_common::settings::Global;
 use leveret_common::task::Task;
 use leveret_common::text::{printable, without_password};
 use leveret_operator::{self as operator, Format, Steer};
 use leveret_producer::{Enqueue, Schedule};
-use leveret_worker::{ExitReason, Handler, Order, Plan, Trial, Trier};
+use leveret_worker::{Handler, Plan, Trial, Trier};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
-use tracing::{error, info, warn};
+use tracing::{info, warn};
 
-use crate::cli::{Cli, Command};
-use crate::connect::{Need, with_crawl};
-use crate::crawl::Crawled;
+use crate::cli::{Cli, Command, Invocation, QueueCommand};
+use crate::connect::{Need, at_rest, forget_rest, with_crawl};
+use crate::exit::{Usage, usage};
 use crate::signals;
 
-/// Wrong usage that the argument parser cannot see.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub(crate) struct Usage(String);
-
-fn usage(error: anyhow::Error) -> anyhow::Error {
-    Usage(format!("{error:#}")).into()
-}
-
 pub(crate) async fn run(
-    Cli { command, global, .. }: Cli,
-    file: SettingsFile,
+    invocation: Invocation,
     handler: Option<Arc<dyn Handler>>,
     stop: CancellationToken,
 ) -> Result<bool> {
+    if matches!(invocation.cli.command, Command::Crawl { .. }) {
+        return crate::crawl::run(invocation, handler, stop).await;
+    }
+    let Invocation { cli: Cli { command, global, .. }, file, .. } = invocation;
     let watch_signals = || signals::watch(stop.clone());
-    let (global, format) = (&global, if global.json { Format::Json } else { Format::Text });
+    let (global, format) = (&global, Format::of(&global));
     match command {
-        Command::Crawl { seeds, enqueue, mut worker, site } => {
-            let mut job = Enqueue::new(&seeds, &enqueue, &site)?;
-            (job.flat, job.shows_progress) = (worker.order != Order::Priority, false);
-            worker.until_done |= worker.idle_timeout.is_none();
-            let (plan, signal) =
-                (Plan::new(&worker, &site, global, &file, handler).await.map_err(usage)?, watch_signals()?);
-            let job = (!seeds.is_empty()).then_some(job);
-            let crawled =
-                with_crawl(global, Need::Anything, async |crawl| crate::crawl::crawl(crawl, job, plan, &signal).await);
-            return show_crawl(&crawled.await?, &worker.output, format);
-        }
+        Command::Crawl { .. } => unreachable!("it was handled above"),
         Command::Enqueue { seeds, enqueue, site } => {
             let (job, signal) = (Enqueue::new(&seeds, &enqueue, &site)?, watch_signals()?);
             let enqueued = with_crawl(global, Need::Both, async |crawl| job.run(crawl, &signal).await).await?;
@@ -58,10 +42,13 @@ pub(crate) async fn run(
             enqueued.advice().inspect(|advice| warn!("{advice}"));
             return Ok(enqueued.is_whole());
         }
-        Command::Worker { worker, site } => {
+        Command::Worker { worker, site, bounds } => {
             let (plan, signal) =
                 (Plan::new(&worker, &site, global, &file, handler).await.map_err(usage)?, watch_signals()?);
-            return with_crawl(global, Need::Both, async |crawl| crate::crawl::work(crawl, plan, signal).await).await;
+            return with_crawl(global, Need::Both, async |crawl| {
+                crate::crawl::work(crawl, plan, &bounds, signal).await
+            })
+            .await;
         }
         Command::Try { task, .. } if Path::new(&task).is_file() => {
             return Err(Usage("`try` takes one URL, not a file".into()).into());
@@ -73,24 +60,35 @@ pub(crate) async fn run(
             return show_trial(&trier.run(task, global).await?, format);
         }
         Command::Status { watch } => {
+            if let Some(at_rest) = at_rest(global).filter(|_| !watch) {
+                return at_rest.status(format).map(|()| true);
+            }
             let signal = watch.then(watch_signals).transpose()?;
             with_crawl(global, Need::Both, async |crawl| operator::status(crawl, format, signal.as_ref()).await)
                 .await?;
         }
         Command::Failed(command) if command.lacks_filter() => {
             return Err(Usage(
-                "say which dead letters, with --reason, --host, --url, --since or --until; or pass --all".into(),
+                "say which dead letters, with --reason, --host, --url, --run, --since or --until; or pass --all".into(),
             )
             .into());
         }
-        Command::Failed(command) => {
-            with_crawl(global, Need::Both, async |crawl| operator::failed(crawl, &command, format).await).await?
+        Command::Failed(command) => match at_rest(global).and_then(|at_rest| at_rest.failed(&command, format)) {
+            Some(listed) => listed?,
+            None => {
+                with_crawl(global, Need::Both, async |crawl| operator::failed(crawl, &command, format).await).await?
+            }
+        },
+        Command::Runs { sources } => return operator::runs(&sources, global.name.as_deref(), format).await,
+        Command::Redo(options) => {
+            return with_crawl(global, Need::Both, async |crawl| operator::redo(crawl, &options, format).await).await;
         }
         Command::Export(options) => {
             let exported = operator::export(&options, global.name.as_deref()).await?;
             let global = &Global { name: exported.crawl().or(global.name.clone()), ..global.clone() };
             // The results are whole without the services, which only have something to add.
-            let _ = with_crawl(global, Need::Redis, async |crawl| exported.compare_with_ledger(crawl).await).await;
+            let _ =
+                with_crawl(global, Need::RedisToRead, async |crawl| exported.compare_with_ledger(crawl).await).await;
             return Ok(exported.is_whole());
         }
         Command::Audit { sources } => {
@@ -100,9 +98,17 @@ pub(crate) async fn run(
             let plan = Plan::new(&worker, &site, global, &file, handler).await;
             return operator::report(&examine(global, plan, worker.output.starts_with("redis:")).await, format);
         }
-        Command::Queue => with_crawl(global, Need::Both, async |crawl| operator::queue(crawl, format).await).await?,
+        Command::Queue { command: Some(QueueCommand::Drop(options)) } if options.lacks_filter() => {
+            return Err(Usage("say which tasks, with --match, --host or --label".into()).into());
+        }
+        Command::Queue { command: Some(QueueCommand::Drop(options)) } => {
+            with_crawl(global, Need::Both, async |crawl| operator::drop_tasks(crawl, &options, format).await).await?
+        }
+        Command::Queue { command: None } => {
+            with_crawl(global, Need::Both, async |crawl| operator::queue(crawl, format).await).await?
+        }
         Command::History { task } => {
-            with_crawl(global, Need::Redis, async |crawl| operator::history(crawl, &task, format).await).await?
+            with_crawl(global, Need::RedisToRead, async |crawl| operator::history(crawl, &task, format).await).await?
         }
         Command::Forget { tasks } => {
             return with_crawl(global, Need::Redis, async |crawl| operator::forget(crawl, &tasks, format).await).await;
@@ -172,8 +178,9 @@ async fn up(global: &Global, format: Format) -> Result<()> {
         warn!("a URL is set, so other commands will use that and not these services; unset AMQP_URL and REDIS_URL");
     }
     let services = Services::open(Path::new(FOLDER))?;
+    forget_rest(&services)?;
     let started = services.start(&Program::ALL).await.and_then(|endpoints| services.keep_up().map(|()| endpoints));
-    services.leave().await?;
+    services.leave(async {}).await?;
     let endpoints = started?;
     format.show(&json!({ "amqp_url": endpoints.amqp_url, "redis_url": endpoints.redis_url }), || {
         format!(
@@ -183,25 +190,6 @@ async fn up(global: &Global, format: Format) -> Result<()> {
             without_password(&endpoints.redis_url)
         )
     })
-}
-
-fn show_crawl(Crawled { enqueued, exit, status }: &Crawled, output: &str, format: Format) -> Result<bool> {
-    // With JSON the summary has only the numbers.
-    status.losses().filter(|_| format == Format::Json).inspect(|losses| error!("{losses}"));
-    exit.log();
-    let mut summary = serde_json::to_value(status)?;
-    (summary["reason"], summary["seeds"]) = (exit.reason.name().into(), json!(enqueued));
-    match output {
-        // The records have stdout to themselves.
-        "-" if format == Format::Json => eprintln!("{summary}"),
-        "-" => eprint!("{}", status.summary()),
-        _ => format.show(&summary, || format!("{}\nThe records are in {}.", status.summary(), printable(output)))?,
-    }
-    if !status.finished && output != "-" && format == Format::Text {
-        operator::say("To resume, run the same command again, without --fresh and with all of its other options.")?;
-    }
-    let was_cut_short = matches!(exit.reason, ExitReason::Signal | ExitReason::Stopped) && !status.finished;
-    Ok(!was_cut_short && status.losses().is_none() && enqueued.as_ref().is_none_or(|enqueued| enqueued.is_whole()))
 }
 
 fn show_trial(Trial { record, follow, dropped, fetched }: &Trial, format: Format) -> Result<bool> {

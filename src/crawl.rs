@@ -1,35 +1,148 @@
 //! `leveret worker`, and `leveret crawl`: a producer and a worker in one process.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
+use leveret_common::task::Run;
+use leveret_common::text::printable;
 use leveret_common::{Crawl, losses};
-use leveret_operator::Status;
+use leveret_operator::{Bounds, Format, Status, say};
 use leveret_producer::{Enqueue, Enqueued};
-use leveret_worker::{Exit, ExitReason, Plan};
+use leveret_worker::{Exit, ExitReason, Handler, Order, Plan};
+use serde_json::json;
 use tokio_util::sync::CancellationToken;
 use tracing::{error, info, warn};
+
+use crate::cli::{self, Cli, Command, Invocation};
+use crate::connect::{Need, is_fresh_folder, with_crawl};
+use crate::exit::{OutOfBounds, Usage, usage};
+use crate::remembered::Remembered;
+use crate::signals;
 
 /// A seed file that is read within this time is whole before the first request, so its priorities hold exactly.
 const HEAD_START: Duration = Duration::from_secs(3);
 
-pub(crate) struct Crawled {
-    pub enqueued: Option<Enqueued>,
-    pub exit: Exit,
-    pub status: Status,
+struct Crawled {
+    enqueued: Option<Enqueued>,
+    exit: Exit,
+    status: Status,
 }
 
 /// Returns false if the crawl has finished, and the broker deleted a part of it.
-pub(crate) async fn work(crawl: &Crawl, plan: Plan, signal: CancellationToken) -> Result<bool> {
+pub(crate) async fn work(crawl: &Crawl, plan: Plan, bounds: &Bounds, signal: CancellationToken) -> Result<bool> {
     let exit = leveret_worker::run(plan, crawl, signal, None).await?;
     let survey = if exit.reason == ExitReason::Finished { crawl.store.survey().await.ok() } else { None };
     let losses = survey.and_then(|survey| losses::explain(survey.missing, survey.missing_letters));
     losses.iter().for_each(|losses| error!("{losses}"));
     exit.log();
+    if bounds.are_set() && exit.reason == ExitReason::Finished && losses.is_none() {
+        judge(bounds, &Status::take(crawl).await?)?;
+    }
     Ok(losses.is_none())
 }
 
-pub(crate) async fn crawl(
+fn judge(bounds: &Bounds, status: &Status) -> Result<(), OutOfBounds> {
+    Some(bounds.missed_by(status)).filter(|missed| !missed.is_empty()).map_or(Ok(()), |missed| Err(OutOfBounds(missed)))
+}
+
+/// `leveret crawl`. Returns whether it finished, and took all of its input.
+pub(crate) async fn run(
+    invocation: Invocation,
+    handler: Option<Arc<dyn Handler>>,
+    stop: CancellationToken,
+) -> Result<bool> {
+    let (Invocation { cli: Cli { command, global, .. }, file, given, .. }, is_recalled) = recall(invocation).await?;
+    let Command::Crawl { seeds, enqueue, mut worker, site, bounds } = command else { bail!("this is not `crawl`") };
+    let mut job = Enqueue::new(&seeds, &enqueue, &site)?;
+    (job.flat, job.shows_progress) = (worker.order != Order::Priority, false);
+    worker.until_done |= worker.idle_timeout.is_none();
+    let mut plan = Plan::new(&worker, &site, &global, &file, handler).await.map_err(usage)?;
+    plan.resumes_blindly = seeds.is_empty() && !is_recalled;
+
+    // A new run is remembered before its first seed, and a run that goes on once the fleet has accepted the options.
+    let (name, first_options, joined) = (global.name.clone(), given.clone(), plan.joined.clone());
+    job.on_begin = Some(Box::new(move |run| {
+        if Remembered::load(name.as_deref()).ok().flatten().is_none_or(|earlier| earlier.run != run) {
+            first_options.save(name.as_deref(), run);
+        }
+    }));
+    let (job, signal) = ((!seeds.is_empty()).then_some(job), signals::watch(stop)?);
+    let crawled = with_crawl(&global, Need::Anything, async |crawl| {
+        let remember = async {
+            joined.cancelled().await;
+            if let Ok(survey) = crawl.store.survey().await.as_ref()
+                && survey.run != Run::default()
+                && (survey.total_open() > 0 || seeds.is_empty())
+            {
+                given.save(global.name.as_deref(), survey.run);
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            crawled = produce_and_work(crawl, job, plan, &signal) => crawled,
+            never = remember => never,
+        }
+    });
+    let crawled = crawled.await?;
+    let is_whole = show(&crawled, &worker.output, Format::of(&global))?;
+    // A loss is the graver news.
+    if crawled.status.losses().is_none() {
+        judge(&bounds, &crawled.status)?;
+    }
+    Ok(is_whole)
+}
+
+/// For a `crawl` with no seeds, parses the command line again over the options that the current run was crawled with.
+/// Also returns whether there were any.
+async fn recall(plain: Invocation) -> Result<(Invocation, bool)> {
+    let Command::Crawl { seeds, worker, .. } = &plain.cli.command else { return Ok((plain, false)) };
+    let is_bare = seeds.is_empty() && !is_fresh_folder(&plain.cli.global);
+    let earlier = is_bare.then(|| Remembered::load(plain.cli.global.name.as_deref())).transpose().map_err(usage)?;
+    let Some(earlier) = earlier.flatten() else { return Ok((plain, false)) };
+    let again = cli::parse(&plain.arguments, &earlier).map_err(usage)?;
+    let run =
+        with_crawl(&again.cli.global, Need::RedisToRead, async |crawl| Ok(crawl.store.survey().await?.run)).await?;
+    // A Redis that has lost its data knows of no run, while the broker still has that run's tasks.
+    if run != earlier.run && run != Run::default() {
+        return Ok((plain, false));
+    }
+    if let Some(key) = earlier.withheld.iter().find(|key| !plain.given.has(key) && !worker.change_rules) {
+        bail!(Usage(format!(
+            "the run of {} had --{key}, which is not kept because it may hold a secret; give it again, or pass \
+             --change-rules to go on without it",
+            earlier.run
+        )));
+    }
+    let options = earlier.shown(&plain.given);
+    if !options.is_empty() {
+        info!("resuming the run of {} with the options that it began with: {options}", earlier.run);
+    }
+    Ok((Invocation { given: plain.given.over(&earlier), ..again }, true))
+}
+
+fn show(Crawled { enqueued, exit, status }: &Crawled, output: &str, format: Format) -> Result<bool> {
+    if format == Format::Json {
+        status.losses().inspect(|losses| error!("{losses}"));
+        status.warnings.iter().for_each(|warning| warn!("{warning}"));
+    }
+    exit.log();
+    let mut summary = serde_json::to_value(status)?;
+    (summary["reason"], summary["seeds"]) = (exit.reason.name().into(), json!(enqueued));
+    match output {
+        // The records have stdout to themselves.
+        "-" if format == Format::Json => eprintln!("{summary}"),
+        "-" => eprint!("{}", status.summary()),
+        _ => format.show(&summary, || format!("{}\nThe records are in {}.", status.summary(), printable(output)))?,
+    }
+    if !status.finished && output != "-" && format == Format::Text {
+        say("To resume, run `leveret crawl` in this folder. It remembers this run's options.")?;
+    }
+    let was_cut_short = matches!(exit.reason, ExitReason::Signal | ExitReason::Stopped) && !status.finished;
+    Ok(!was_cut_short && status.losses().is_none() && enqueued.as_ref().is_none_or(|enqueued| enqueued.is_whole()))
+}
+
+async fn produce_and_work(
     crawl: &Crawl,
     seeds: Option<Enqueue>,
     plan: Plan,

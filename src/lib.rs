@@ -26,7 +26,9 @@ mod cli;
 mod commands;
 mod connect;
 mod crawl;
+mod exit;
 mod logging;
+mod remembered;
 mod signals;
 
 use std::ffi::OsString;
@@ -77,7 +79,7 @@ fn on_own_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -
 }
 
 fn start(arguments: Vec<OsString>, handler: Option<Arc<dyn Handler>>, stop: CancellationToken) -> ExitCode {
-    let (cli, file) = match cli::parse(&arguments).map_err(anyhow::Error::downcast::<clap::Error>) {
+    let invocation = match cli::parse(&arguments, &Default::default()).map_err(anyhow::Error::downcast::<clap::Error>) {
         Ok(parsed) => parsed,
         Err(Ok(usage_or_help)) => {
             let _ = usage_or_help.print();
@@ -88,7 +90,11 @@ fn start(arguments: Vec<OsString>, handler: Option<Arc<dyn Handler>>, stop: Canc
             return ExitCode::from(2);
         }
     };
+    let cli = &invocation.cli;
     logging::start(&cli.log);
+    if let Some(flaw) = &invocation.flaw {
+        tracing::warn!("{flaw:#}; this command needs only the crawl's name and services from the file");
+    }
     leveret_common::seed_random();
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     // The broker sets a producer's pace, and each further thread would only cost it memory.
@@ -98,7 +104,7 @@ fn start(arguments: Vec<OsString>, handler: Option<Arc<dyn Handler>>, stop: Canc
     }
     let runtime = runtime.enable_all().on_thread_start(leveret_common::seed_random).build();
     let result = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
-        let result = runtime.block_on(commands::run(cli, file, handler, stop));
+        let result = runtime.block_on(commands::run(invocation, handler, stop));
         // Threads that wait for stdin or for a name server are not waited for.
         runtime.shutdown_background();
         result
@@ -108,7 +114,7 @@ fn start(arguments: Vec<OsString>, handler: Option<Arc<dyn Handler>>, stop: Canc
         Ok(false) => ExitCode::FAILURE,
         Err(error) => {
             tracing::error!("{error:#}");
-            ExitCode::from(if error.is::<commands::Usage>() { 2 } else { 1 })
+            ExitCode::from(exit::status_of(&error))
         }
     }
 }

@@ -12,7 +12,8 @@ use futures_util::future::BoxFuture;
 use tracing::warn;
 use url::Url;
 
-use crate::broker::{Message, Publisher, Queue, Route, Subscription};
+use crate::broker::{LOOK_STEP, Message, Publisher, Queue, Route, Subscription};
+use crate::pack::{pack, unpack};
 use crate::producing::Producing;
 use crate::progress::{self, Progress};
 use crate::record::Failure;
@@ -138,10 +139,12 @@ impl Intake {
         self.send_as(run, offers, false, |offers| offers.iter().map(message).collect())
     }
 
-    /// Sends the offers in the few messages that `pack` makes of them.
-    pub fn send_packed(&self, run: Run, offers: Vec<Offer>, pack: impl FnOnce(&[Offer]) -> Vec<Vec<u8>>) -> Sent {
+    /// Sends the offers in a few packs.
+    pub fn send_packed(&self, run: Run, offers: Vec<Offer>) -> Sent {
         let message = |body: Vec<u8>| Message { route: Route::To(Queue::Packed), body: body.into() };
-        self.send_as(run, offers, true, |offers| pack(offers).into_iter().map(message).collect())
+        self.send_as(run, offers, true, |offers| {
+            pack(offers.iter().map(Offer::task)).into_iter().map(message).collect()
+        })
     }
 
     fn send_as(
@@ -266,11 +269,25 @@ pub async fn peek(crawl: &Crawl, most: usize) -> Result<Vec<(Queue, Task)>> {
     let mut tasks = Vec::new();
     for (queue, count) in crawl.broker.depths().await?.occupied().collect::<Vec<_>>() {
         if tasks.len() < most {
-            let mut subscription = Subscription::open(&crawl.broker, "look").await?;
-            let held = subscription.look(queue, (most - tasks.len()).min(count as usize), PEEK_TIME).await?;
-            tasks.extend(held.iter().filter_map(|delivery| Some((queue, Task::from_message(&delivery.body).ok()?.0))));
-            subscription.close().await?;
+            let head = head_of(crawl, queue, (most - tasks.len()).min(count as usize)).await?;
+            tasks.extend(head.into_iter().map(|(task, _)| (queue, task)));
         }
     }
     Ok(tasks)
+}
+
+/// Copies of the tasks in the first `wanted` messages of a queue. They stay where they are.
+pub async fn head_of(crawl: &Crawl, queue: Queue, wanted: usize) -> Result<Vec<(Task, Url)>> {
+    let (mut subscription, mut tasks, mut seen) = (Subscription::open(&crawl.broker, "look").await?, Vec::new(), 0);
+    while seen < wanted {
+        let held = subscription.look(queue, wanted - seen, PEEK_TIME).await?;
+        seen = if held.len() < (wanted - seen).min(LOOK_STEP) { wanted } else { seen + held.len() };
+        for delivery in held {
+            match queue {
+                Queue::Packed => tasks.extend(unpack(&delivery.body).unwrap_or_default()),
+                _ => tasks.extend(Task::from_message(&delivery.body)),
+            }
+        }
+    }
+    subscription.close().await.map(|()| tasks)
 }

@@ -1,6 +1,6 @@
 //! What every part of Leveret shares, and the only code that speaks AMQP or Redis.
 //!
-//! - [`task`], [`fingerprint`] and [`record`]: what travels through a crawl.
+//! - [`task`], [`fingerprint`], [`pack`] and [`record`]: what travels through a crawl. [`drops`]: what is taken out.
 //! - [`broker`]: RabbitMQ, which holds every task. [`store`]: Redis, which holds the ledger, leases and gates.
 //! - [`Crawl`] joins the two; [`intake`], [`producing`], [`dead_letters`], [`progress`] and [`losses`] need both.
 //! - [`services`]: the private RabbitMQ and Redis. [`settings`]: options and the settings file.
@@ -11,10 +11,12 @@ pub mod checkup;
 pub mod crash;
 mod crawl;
 pub mod dead_letters;
+pub mod drops;
 pub mod fingerprint;
 pub mod intake;
 pub mod losses;
 pub mod net;
+pub mod pack;
 pub mod producing;
 pub mod progress;
 pub mod record;

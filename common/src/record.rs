@@ -100,9 +100,10 @@ pub enum Reason {
     Robots,
     Proxy,
     TooSlow,
+    Dropped,
 }
 
-const NAMES: [(Reason, &str); 15] = [
+const NAMES: [(Reason, &str); 16] = [
     (Reason::Timeout, "timeout"),
     (Reason::Dns, "dns"),
     (Reason::Connect, "connect"),
@@ -118,6 +119,7 @@ const NAMES: [(Reason, &str); 15] = [
     (Reason::Robots, "robots"),
     (Reason::Proxy, "proxy"),
     (Reason::TooSlow, "too_slow"),
+    (Reason::Dropped, "dropped"),
 ];
 
 impl Reason {

@@ -1,14 +1,37 @@
 //! Makes crawled or typed text safe and short enough to show to a person.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use percent_encoding::{CONTROLS, percent_decode_str, utf8_percent_encode};
+use regex::{Captures, Regex};
 
 /// Escapes what a terminal would obey: control characters, and the marks that reorder text.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let unsafe_char = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let unsafe_char = |c: char| c.is_control() || is_direction_mark(c);
     if !text.contains(unsafe_char) {
         return Cow::Borrowed(text);
     }
     text.chars().map(|c| if unsafe_char(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+fn is_direction_mark(c: char) -> bool {
+    matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// A URL with the escapes of letters and digits beyond ASCII undone, as a browser's address bar shows it. Every other
+/// escape stays, so that no mark, space or separator can disguise it.
+pub fn readable(url: &str) -> Cow<'_, str> {
+    static ESCAPES: LazyLock<Regex> = LazyLock::new(|| Regex::new("(?:%[89a-fA-F][0-9a-fA-F])+").expect("it is fixed"));
+    ESCAPES.replace_all(url, |run: &Captures| match percent_decode_str(&run[0]).decode_utf8() {
+        Ok(text) => {
+            let is_shown =
+                |c: char| c.is_alphanumeric() && !matches!(c, '\u{115f}' | '\u{1160}' | '\u{3164}' | '\u{ffa0}');
+            let escaped = |c: char| utf8_percent_encode(&c.to_string(), CONTROLS).to_string();
+            text.chars().map(|c| if is_shown(c) { c.to_string() } else { escaped(c) }).collect()
+        }
+        Err(_) => run[0].to_owned(),
+    })
 }
 
 /// The start of `text`, printable, for quoting in a message.
@@ -74,6 +97,11 @@ mod tests {
         assert_eq!(without_password("redis://:a/b#c@d@host:1"), "redis://:***@host:1");
         assert_eq!(without_password("me:s3cret@host:3128"), "me:***@host:3128");
         assert_eq!(without_password("http://a.example:81/@me"), "http://a.example:81/@me");
+    }
+
+    #[test]
+    fn only_letters_are_unescaped() {
+        assert_eq!(readable("/%E6%9D%B1%e4%ba%ac%E2%80%AE%2F%20%FF?%C3%A9"), "/東京%E2%80%AE%2F%20%FF?é");
     }
 
     #[test]

@@ -1,11 +1,11 @@
 //! `leveret failed`: list, retry or discard dead letters.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
 use leveret_common::Crawl;
 use leveret_common::dead_letters::{self, Action, DeadLetter, Filter};
-use leveret_common::text::{counted, thousands};
+use leveret_common::text::{counted, readable, thousands};
 use serde_json::json;
 
 use crate::show::{Format, json, say, table};
@@ -14,7 +14,7 @@ const GROUPS: usize = 10;
 
 #[derive(Clone, Debug, clap::Subcommand)]
 pub enum FailedCommand {
-    /// Show dead letters, after their counts by reason and by host
+    /// Show dead letters, after their counts by reason, host and run
     List {
         #[command(flatten)]
         filter: Filter,
@@ -49,7 +49,9 @@ impl FailedCommand {
 
 pub async fn failed(crawl: &Crawl, command: &FailedCommand, format: Format) -> Result<()> {
     let (change, action, verb, done) = match command {
-        FailedCommand::List { filter, limit } => return list(crawl, filter, *limit, format).await,
+        FailedCommand::List { filter, limit } => {
+            return list(&dead_letters::review(crawl, filter, Action::Look).await?, filter, *limit, format);
+        }
         FailedCommand::Retry(change) => (change, Action::Retry, "retry", "Retried"),
         FailedCommand::Discard(change) => (change, Action::Discard, "discard", "Discarded"),
     };
@@ -67,11 +69,10 @@ pub async fn failed(crawl: &Crawl, command: &FailedCommand, format: Format) -> R
     })
 }
 
-async fn list(crawl: &Crawl, filter: &Filter, limit: Option<usize>, format: Format) -> Result<()> {
-    let letters = dead_letters::review(crawl, filter, Action::Look).await?;
+pub(crate) fn list(letters: &[DeadLetter], filter: &Filter, limit: Option<usize>, format: Format) -> Result<()> {
     let limit = limit.or((format == Format::Text).then_some(50)).filter(|limit| *limit > 0).unwrap_or(usize::MAX);
     if format == Format::Json {
-        for letter in newest(&letters, limit) {
+        for letter in newest(letters, limit) {
             if !say(&json(letter)?)? {
                 break;
             }
@@ -79,7 +80,7 @@ async fn list(crawl: &Crawl, filter: &Filter, limit: Option<usize>, format: Form
     } else if letters.is_empty() {
         say(if filter.is_empty() { "There are no dead letters." } else { "No dead letter matches." })?;
     } else {
-        say(&format!("{}.\n{}", counted(letters.len() as u64, "dead letter"), describe(&letters, limit)))?;
+        say(&format!("{}.\n{}", counted(letters.len() as u64, "dead letter"), describe(letters, limit)))?;
     }
     Ok(())
 }
@@ -100,6 +101,17 @@ pub(crate) fn group<'a>(
     groups
 }
 
+/// The counts of each run, the latest first.
+pub(crate) fn by_run<'a>(letters: impl Iterator<Item = &'a DeadLetter>) -> Vec<(String, u64)> {
+    let mut counts = BTreeMap::new();
+    letters.for_each(|letter| *counts.entry(letter.run).or_insert(0) += 1);
+    counts
+        .into_iter()
+        .rev()
+        .map(|(run, count)| (run.map_or("(none)".to_owned(), |run| run.to_string()), count))
+        .collect()
+}
+
 fn describe(letters: &[DeadLetter], most: usize) -> String {
     let counts = |heading, key| {
         let groups = group(letters.iter(), key);
@@ -114,7 +126,13 @@ fn describe(letters: &[DeadLetter], most: usize) -> String {
     };
     let rows = newest(letters, most).iter().map(|letter| {
         let at = letter.failed_at.map_or("-".to_owned(), |at| at.to_rfc3339_opts(chrono::SecondsFormat::Secs, true));
-        [at, letter.reason.clone(), letter.attempts.to_string(), letter.url.clone(), letter.detail.clone()]
+        [
+            at,
+            letter.reason.clone(),
+            letter.attempts.to_string(),
+            readable(&letter.url).into_owned(),
+            letter.detail.clone(),
+        ]
     });
     let more = if letters.len() > most {
         format!("\nThese are the newest {most}; `leveret failed list --limit 0` shows all.")
@@ -122,5 +140,7 @@ fn describe(letters: &[DeadLetter], most: usize) -> String {
         String::new()
     };
     let rows = table(["failed at", "reason", ">attempts", "url", "detail"], rows);
-    format!("\n{}\n{}\n{rows}{more}", counts("reason", |letter| &letter.reason), counts("host", |letter| &letter.host))
+    let runs = by_run(letters.iter()).into_iter().take(GROUPS).map(|(run, count)| [thousands(count), run]);
+    let (reasons, hosts) = (counts("reason", |letter| &letter.reason), counts("host", |letter| &letter.host));
+    format!("\n{reasons}\n{hosts}\n{}\n{rows}{more}", table([">count", "run"], runs))
 }

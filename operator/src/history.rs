@@ -1,11 +1,11 @@
 //! `leveret history`: what has happened to one URL.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use leveret_common::Crawl;
 use leveret_common::fingerprint::Fingerprint;
-use leveret_common::store::{FailedAttempt, HISTORY_DAYS, TaskState};
+use leveret_common::store::{FailedAttempt, HISTORY_DAYS, Standing, TaskState};
 use leveret_common::task::Task;
-use leveret_common::text::printable;
+use leveret_common::text::{printable, readable};
 use serde::Serialize;
 
 use crate::show::{Format, table};
@@ -15,7 +15,8 @@ pub(crate) struct History {
     url: String,
     id: Fingerprint,
     /// In the current run.
-    state: TaskState,
+    #[serde(flatten)]
+    standing: Standing,
     /// Those that failed, the oldest first.
     attempts: Vec<FailedAttempt>,
 }
@@ -28,14 +29,23 @@ impl History {
     }
 
     pub(crate) async fn by_id(crawl: &Crawl, id: Fingerprint, url: String) -> Result<Self> {
-        Ok(Self { url, id, state: crawl.store.task_state(id.into()).await?, attempts: crawl.store.history(id).await? })
+        let standing = crawl.store.standings(&[id.into()]).await?.pop().context("Redis gave no answer")?;
+        Ok(Self { url, id, standing, attempts: crawl.store.history(id).await? })
     }
 }
 
 pub async fn history(crawl: &Crawl, url: &str, format: Format) -> Result<()> {
     let history = History::of(crawl, url).await?;
     format.show(&history, || {
-        let state = match history.state {
+        let Standing { state, reason, fetched_as, .. } = &history.standing;
+        let redirect = fetched_as
+            .as_ref()
+            .map(|url| format!("was fetched in this run as {}, which redirects to it", readable(url)));
+        let state = match state {
+            TaskState::Skipped if reason.as_deref() == Some("dropped") => {
+                "was skipped in this run, for `leveret queue drop`"
+            }
+            TaskState::Skipped => "was skipped in this run, because robots.txt disallows it",
             TaskState::Unknown => "is unknown in this run",
             TaskState::Queued => "is queued",
             TaskState::InFlight => "is in flight",
@@ -55,6 +65,10 @@ pub async fn history(crawl: &Crawl, url: &str, format: Format) -> Result<()> {
             true => format!("No attempt has failed in the last {HISTORY_DAYS} days."),
             false => table(["failed at", ">attempt", "reason", "detail"], rows),
         };
-        format!("{} {state}.\n{attempts}", printable(&history.url))
+        format!(
+            "{} {}.\n{attempts}",
+            printable(&readable(&history.url)),
+            printable(redirect.as_deref().unwrap_or(state))
+        )
     })
 }

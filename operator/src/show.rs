@@ -3,6 +3,7 @@
 use std::io::{ErrorKind, Write};
 
 use anyhow::{Context, Result};
+use leveret_common::settings::Global;
 use leveret_common::text::printable;
 use serde::Serialize;
 
@@ -13,6 +14,10 @@ pub enum Format {
 }
 
 impl Format {
+    pub fn of(global: &Global) -> Self {
+        if global.json { Self::Json } else { Self::Text }
+    }
+
     pub fn show(self, value: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
         say(&if self == Self::Json { json(value)? } else { text() }).map(drop)
     }

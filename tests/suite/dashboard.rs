@@ -7,7 +7,7 @@ use crate::support::*;
 
 const TOKEN: &str = "0123456789abcdef";
 
-fn serve(rig: &Rig, options: &str) -> (Process, u16) {
+pub(crate) fn serve(rig: &Rig, options: &str) -> (Process, u16) {
     let port = free_port();
     let mut dashboard = rig.spawn(&format!("dashboard --listen 127.0.0.1:{port} {options}"));
     dashboard.await_log("the dashboard is at");
@@ -41,7 +41,6 @@ fn in_a_browser_dead_letters_are_filtered_retried_and_seen_fetched() {
     browser.click("#retry:enabled");
     browser.click("#confirm-yes");
     browser.await_text("#outcome", "Retried 70 dead letters");
-    // A click is lost if the list is drawn again in the middle of it.
     browser.await_text("#matched", "0 of 71");
     browser.click("#chips button");
     browser.type_in("#search", "<img");

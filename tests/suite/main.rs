@@ -1,8 +1,10 @@
 //! The real binary against real RabbitMQ and Redis, and a test site that misbehaves on request.
 
+mod bad_runs;
 mod commands;
 mod crashes;
 mod dashboard;
+mod dashboard_truth;
 mod data;
 mod delivery;
 mod faults;
@@ -13,9 +15,11 @@ mod library;
 mod links;
 mod losses;
 mod memory;
+mod mending;
 mod outputs;
 mod refusals;
 mod responses;
+mod resuming;
 mod servers;
 mod service;
 mod structure;

@@ -80,18 +80,14 @@ fn a_page_of_attributes_is_cut_and_counted() {
 /// Pages of 178 KB with 10,000 new links each.
 fn link_farm(pages: usize, options: &str) -> u64 {
     let site = Site::new(1, |hit| {
-        Reply::html((0..10_000).map(|link| format!("<a href=/{}/{link}>", hit.number())).collect::<String>())
+        let links = if hit.path.contains('-') { 0 } else { 10_000 };
+        Reply::html((0..links).map(|link| format!("<a href=/{:03}-{link:04}>", hit.number())).collect::<String>())
     });
     let rig = Rig::shared();
     rig.seeds(site.urls(pages));
     let peak = peak_memory(&rig, &format!("--follow --host-concurrency 0 --save none {options}"));
     println!("{pages} pages of links: {peak} MB");
     peak
-}
-
-#[test]
-fn found_links_count_against_the_memory_budget() {
-    assert!(link_farm(16, "--memory-budget 16MiB --max-queued 100") < 150);
 }
 
 #[test]

@@ -6,9 +6,12 @@ use std::sync::atomic::{AtomicI64, AtomicU64};
 
 use chrono::Utc;
 use leveret_common::Result;
+use leveret_common::drops::{Choice, Chooser};
+use leveret_common::record::{Failure, Reason};
 use leveret_common::store::{Limits, Orders};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
+use url::Url;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ExitReason {
@@ -30,6 +33,7 @@ pub(crate) struct Control {
     /// What the latest heartbeat heard.
     pub orders: watch::Sender<Orders>,
     pub limits: watch::Sender<Limits>,
+    drops: watch::Sender<Vec<Chooser>>,
     pub stopping: CancellationToken,
     exit: OnceLock<Result<ExitReason>>,
     /// Redis's clock less this machine's, in milliseconds.
@@ -61,6 +65,19 @@ impl Control {
 
     pub(crate) fn set_clock(&self, now: u64) {
         self.clock_offset.store(now as i64 - Utc::now().timestamp_millis(), Relaxed);
+    }
+
+    /// Takes the rules of `queue drop` as Redis holds them.
+    pub(crate) fn set_drops(&self, rules: &[String]) {
+        let compile = |rule: &String| serde_json::from_str::<Choice>(rule).ok()?.compile().ok();
+        self.drops.send_replace(rules.iter().filter_map(compile).collect());
+    }
+
+    /// Why a task is to be skipped, if an operator has dropped it.
+    pub(crate) fn dropped(&self, url: &Url, label: &str) -> Option<Failure> {
+        let rules = self.drops.borrow();
+        let rule = rules.iter().find(|rule| rule.takes(url, label))?;
+        Some(Failure::new(Reason::Dropped, format!("by `leveret queue drop {}`", rule.choice)))
     }
 
     /// Counts a request that is about to go, unless `--max-requests` forbids it.

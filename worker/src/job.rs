@@ -146,13 +146,14 @@ impl Job {
         Claim { task, slot, has_lease, alone: false }
     }
 
-    pub(crate) fn verdict(&self, outcome: Outcome) -> Verdict {
+    pub(crate) fn verdict(&self, outcome: Outcome, dropped: bool) -> Verdict {
         let Stamp { run, depth, token, .. } = self.stamp;
         Verdict {
             key: self.stamp.ledger_key(self.task.force).into(),
             home: self.home.clone(),
             run,
             outcome,
+            dropped,
             depth,
             token,
         }

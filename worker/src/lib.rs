@@ -6,7 +6,7 @@
 //! - The steps: `visit` gets the page, with `robots`; `scrape` reads it; `links` and `output` make the results safe.
 //!   `job` is the task as they see it, `stop` is how they end it early, and `policy` says what is tried again.
 //! - The tools, which know nothing of queues: `fetch`, `gate`, `page`, `rules`, `handler` and `found`.
-//! - The base: `options`, `stats`, `cpu`, `memory`, `control` and `warnings`.
+//! - The base: `options`, `stats`, `notebook`, `cpu`, `memory`, `control` and `warnings`.
 
 mod checkup;
 mod control;
@@ -18,6 +18,7 @@ mod handler;
 mod job;
 mod links;
 mod memory;
+mod notebook;
 mod options;
 mod output;
 mod page;

@@ -168,7 +168,7 @@ pub struct WorkerOptions {
     pub(crate) max_requests: Option<u64>,
     /// Join even if the live fleet follows other rules, and make these the fleet's
     #[arg(long)]
-    pub(crate) change_rules: bool,
+    pub change_rules: bool,
     /// How long a dead worker's leases and slots last. Too short, and a stalled worker's tasks are done twice
     #[arg(long, default_value = "10s", value_name = "TIME", value_parser = lease_time)]
     pub(crate) lease_time: Duration,

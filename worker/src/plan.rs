@@ -8,10 +8,11 @@ use anyhow::Result;
 use leveret_common::fingerprint::Fingerprint;
 use leveret_common::settings::{Global, SettingsFile, SiteOptions};
 use leveret_common::store::{HostLimits, Limits};
+use tokio_util::sync::CancellationToken;
 
 use crate::fetch::{Fetcher, HostTables};
 use crate::handler::Handler;
-use crate::options::{PageOptions, WorkerOptions};
+use crate::options::{Order, PageOptions, WorkerOptions};
 use crate::output::Places;
 use crate::scrape::Scraper;
 
@@ -24,6 +25,12 @@ pub struct Plan {
     pub(crate) limits: OwnLimits,
     /// What decides which links and items a page gives, each part under the name that a user knows it by.
     pub(crate) rules: BTreeMap<String, String>,
+    /// The parts of the rules that the user has set, as against those that were left at their defaults.
+    pub(crate) asked_for: Vec<&'static str>,
+    /// It resumes a run whose settings are not known here, so a part that is merely left out must change nothing.
+    pub resumes_blindly: bool,
+    /// Is cancelled once the worker has joined the fleet.
+    pub joined: CancellationToken,
 }
 
 /// The host limits that this worker was given. The file's may change while it runs.
@@ -58,16 +65,29 @@ impl Plan {
             ("--host-budget", format!("{:?}", options.host_budget)),
             ("--ignore-param", ignored.join(",")),
         ];
+        let are_set = [
+            scraper.rules.follows(),
+            options.page.exec.is_some() || has_handler,
+            options.page.max_depth.is_some(),
+            options.order != Order::Priority,
+            options.host_budget.is_some(),
+            !ignored.is_empty(),
+        ];
         // Named only when they are set, so that workers of releases that lack them still agree.
         let PageOptions { ignore_nofollow, ignore_traps, .. } = options.page;
         let switches = [("--ignore-nofollow", ignore_nofollow), ("--ignore-traps", ignore_traps)];
         let switches = switches.into_iter().filter(|(_, is_set)| *is_set).map(|(name, _)| (name, String::new()));
+        let set_rules = rules.iter().zip(are_set).filter(|(_, is_set)| *is_set).map(|((name, _), _)| *name);
+        let asked_for = set_rules.chain(switches.clone().map(|(name, _)| name)).collect();
         let digest =
             |(name, text): (&str, String)| (name.to_owned(), Fingerprint::digest(&[text.as_bytes()]).to_string());
         Ok(Self {
             places: Places::check(options)?,
             limits: OwnLimits { limits, file: file.path().to_owned() },
             rules: rules.into_iter().chain(switches).map(digest).collect(),
+            asked_for,
+            resumes_blindly: false,
+            joined: CancellationToken::new(),
             options: options.clone(),
             user_agent: site.user_agent.clone(),
             fetcher,

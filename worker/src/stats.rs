@@ -12,8 +12,11 @@ use leveret_common::retry::Service;
 use leveret_common::store::LATENCY_BOUNDS;
 use tokio::sync::Notify;
 
+use crate::notebook::Notebook;
+
 /// Longer than a task waits before it meets the same obstacle again.
 const OBSTACLE_TIME: Duration = Duration::from_secs(8);
+const FAILING_AFTER: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub(crate) struct Stats {
@@ -26,6 +29,7 @@ pub(crate) struct Stats {
     emptied: Notify,
     pub retries: AtomicU64,
     pub items: AtomicU64,
+    pub notebook: Notebook,
     outcomes: [AtomicU64; 3],
     recent: Mutex<Recent>,
     obstacle: Mutex<Option<(Instant, String)>>,
@@ -37,8 +41,8 @@ struct Recent {
     latency: [u64; LATENCY_BOUNDS.len() + 1],
     latency_sum: Duration,
     bytes: u64,
-    fields: HashMap<Arc<str>, (u64, u64)>,
-    tallies: HashMap<String, u64>,
+    fetched_at: Option<Instant>,
+    error: Option<String>,
     hosts: HashMap<Arc<str>, u64>,
     /// Outcomes, retries and items as the fleet's totals know them.
     reported: [u64; 5],
@@ -74,6 +78,10 @@ impl Stats {
 
     pub(crate) fn count(&self, outcome: Outcome) {
         self.outcomes[outcome as usize].fetch_add(1, Relaxed);
+        if outcome == Outcome::Fetched {
+            let mut recent = self.recent.locked();
+            (recent.fetched_at, recent.error) = (Some(Instant::now()), None);
+        }
     }
 
     /// Fetched, skipped and failed.
@@ -89,21 +97,16 @@ impl Stats {
         *recent.hosts.entry(host.clone()).or_default() += 1;
     }
 
-    pub(crate) fn count_fields(&self, fields: &[(Arc<str>, u64, u64)]) {
-        for (name, tried, empty) in fields {
-            let mut recent = self.recent.locked();
-            let counts = recent.fields.entry(name.clone()).or_default();
-            *counts = (counts.0 + tried, counts.1 + empty);
-        }
+    /// Returns whether nothing has been fetched of late.
+    pub(crate) fn note_error(&self, error: String) -> bool {
+        self.recent.locked().error = Some(error);
+        self.last_error().is_some()
     }
 
-    /// Adds to one of the run's tallies.
-    pub(crate) fn tally(&self, name: &str, count: u64) {
-        let tallies = &mut self.recent.locked().tallies;
-        match tallies.get_mut(name) {
-            Some(total) => *total += count,
-            None => tallies.extend((count > 0).then(|| (name.to_owned(), count))),
-        }
+    /// Why the latest attempt failed, if nothing has been fetched since, nor of late.
+    pub(crate) fn last_error(&self) -> Option<String> {
+        let recent = self.recent.locked();
+        recent.error.clone().filter(|_| recent.fetched_at.is_none_or(|at| at.elapsed() > FAILING_AFTER))
     }
 
     /// Something on this machine has made a task wait.
@@ -120,8 +123,8 @@ impl Stats {
         std::mem::take(&mut self.recent.locked().hosts)
     }
 
-    /// What to add to the fleet's totals, and to the run's tallies.
-    pub(crate) fn take_changes(&self) -> (BTreeMap<String, u64>, BTreeMap<String, u64>) {
+    /// What to add to the fleet's totals.
+    pub(crate) fn take_changes(&self) -> BTreeMap<String, u64> {
         let [fetched, skipped, failed] = self.outcomes();
         let now = [fetched, skipped, failed, self.retries.load(Relaxed), self.items.load(Relaxed)];
         let mut recent = self.recent.locked();
@@ -137,8 +140,6 @@ impl Stats {
             ("reconnects:redis".to_owned(), Service::Redis.take_reconnects()),
         ]);
         totals.retain(|_, change| *change > 0);
-        let both = |(name, (tried, empty))| [(format!("tried:{name}"), tried), (format!("empty:{name}"), empty)];
-        let tallies = std::mem::take(&mut recent.tallies);
-        (totals, recent.fields.drain().flat_map(both).chain(tallies).collect())
+        totals
     }
 }

@@ -16,10 +16,10 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use leveret_common::broker::{Delivery, Message, Publisher, Queue, Route, wait_queue};
-use leveret_common::record::{Failure, Outcome, Reason};
+use leveret_common::record::{Failure, Outcome, Reason, Record};
 use leveret_common::store::FailedAttempt;
-use leveret_common::task::{Task, TaskError, Token};
-use leveret_common::text::{printable, without_password};
+use leveret_common::task::{Task, TaskError, Token, host_of};
+use leveret_common::text::{excerpt, printable, without_password};
 use leveret_common::{Crawl, Error, Result, crash};
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, warn};
@@ -106,7 +106,9 @@ impl Pipeline {
     }
 
     async fn attempt(&self, job: &mut Job, halt: &CancellationToken) -> Result<Verdict> {
-        if let Some(wait) = job.must_wait(self.control.now()) {
+        if let Some(wait) =
+            job.must_wait(self.control.now()).filter(|wait| wait.is_zero() || self.visitor.dropped(job).is_none())
+        {
             return Ok(Verdict::Defer(wait));
         }
         let claimed = tokio::select! {
@@ -147,20 +149,45 @@ impl Pipeline {
     async fn scrape(&self, page: Fetched<'_>) -> Result<(Entry, Vec<Found>, Share), Stop> {
         let (shape, mut notes) = (self.outputs.shape, Notes::default());
         let mut room = self.memory.reserve(self.scraper.memory_for(page).await).await;
-        let findings = self.scraper.scrape(page, &mut notes, |record| shape.entry(record)).await;
-        self.stats.count_fields(&notes.fields);
-        notes.tallies.iter().for_each(|(name, count)| self.stats.tally(name, *count));
-        if let Some(warning) = notes.warnings.first() {
-            warnings::now_and_then(&format!("{}: {}", shown_url(page.job), printable(warning)));
-        }
+        let keep = |record: &Record| {
+            if record.itemized {
+                self.stats.notebook.sample_items(&page.job.target.url, record.items);
+            }
+            shape.entry(record)
+        };
+        let findings = self.scraper.scrape(page, &mut notes, keep).await;
+        self.take_notes(page.job, &notes);
         let Findings { record, items, found } = findings?;
         self.stats.items.fetch_add(items as u64, Relaxed);
+        self.stats.notebook.tally("count:items", items as u64);
         let (entry, room_for_links) = (record.holding(&mut room), room.take(found.iter().map(Found::memory).sum()));
         Ok((entry, found, room_for_links))
     }
 
+    fn take_notes(&self, job: &Job, notes: &Notes) {
+        let (notebook, from, to) = (&self.stats.notebook, job.target.first(), &job.target.url);
+        notebook.count_fields(&notes.fields);
+        notebook.tally("count:itemized", self.scraper.is_itemized().into());
+        notes.tallies.iter().for_each(|(name, count)| notebook.tally(name, *count));
+        notes.signs.iter().for_each(|name| notebook.sign(name, to));
+        if from != to {
+            notebook.redirect(from, to, self.crawl.fingerprint(&Task::default(), to));
+            if job.stamp.depth == 0
+                && self.scraper.rules.follows()
+                && !self.scraper.rules.covers(host_of(to), job.scope())
+            {
+                notebook.sign("page:moved", to);
+            }
+        }
+        if let Some(warning) = notes.warnings.first() {
+            warnings::now_and_then(&format!("{}: {}", shown_url(job), printable(warning)));
+        }
+    }
+
     /// Where the order is exact, this also waits for a link that must go before the tasks that are here already.
-    async fn follow(&self, job: &Job, found: Vec<Found>, is_in_order: bool) -> Result<()> {
+    async fn follow(&self, job: &Job, mut found: Vec<Found>, is_in_order: bool) -> Result<()> {
+        let dropped = found.extract_if(.., |found| self.control.dropped(&found.url, &found.task.label).is_some());
+        self.stats.notebook.tally("link:dropped", dropped.count() as u64);
         let level = |found: &Found| self.options.order.level(found.task.priority, job.stamp.depth + 1);
         let higher = found.iter().map(level).max().filter(|level| is_in_order && *level > job.level);
         let (arrival, epoch) =
@@ -175,6 +202,7 @@ impl Pipeline {
 
     /// Writes down how the attempt ended: first in the results, then in the ledger.
     async fn conclude(&self, job: &mut Job, worked: Result<(), Stop>, lease: Option<Lease>) -> Result<Verdict> {
+        let is_dropped = matches!(&worked, Err(Stop::Skipped(why)) if why.reason == Reason::Dropped);
         let (outcome, verdict) = match worked {
             Ok(()) => (Outcome::Fetched, Verdict::Done),
             Err(Stop::Fatal(error)) => return Err(error),
@@ -198,10 +226,11 @@ impl Pipeline {
             },
         };
         if let Some(lease) = lease {
-            lease.settle(job.verdict(outcome)).await?;
+            lease.settle(job.verdict(outcome, is_dropped)).await?;
         }
         crash::point("marked", &job.task.url);
         self.stats.count(outcome);
+        self.stats.notebook.tally("count:dropped", is_dropped.into());
         Ok(verdict)
     }
 
@@ -209,7 +238,11 @@ impl Pipeline {
     async fn fail(&self, job: &mut Job, failure: &Failure, retry: Retry) -> Result<Option<Duration>> {
         let (attempt, why) =
             (FailedAttempt::now(failure, job.attempts()), printable(&failure.to_string()).into_owned());
+        let nothing_succeeds = self.stats.note_error(format!("{why} ({})", excerpt(&shown_url(job))));
         if let Some(wait) = policy::retry_delay(&self.options, failure.reason, retry, job.attempts()) {
+            if nothing_succeeds {
+                warnings::now_and_then(&format!("{}: {why}; it will be tried again", shown_url(job)));
+            }
             debug!(url = shown_url(job), attempt = job.attempts(), "will retry: {why}");
             self.crawl.store.note_failure(Some(job.stamp.id), None, &attempt).await?;
             self.stats.retries.fetch_add(1, Relaxed);

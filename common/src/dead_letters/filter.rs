@@ -1,10 +1,14 @@
 //! Picks dead letters.
 
-use chrono::{DateTime, NaiveDate, NaiveTime, Utc};
+use std::collections::HashSet;
 
-use super::{DeadLetter, UNKNOWN};
+use chrono::{DateTime, NaiveDate, NaiveTime, Utc};
+use percent_encoding::percent_decode_str;
+
+use super::{DeadLetter, Identity, UNKNOWN};
 use crate::record::Reason;
 use crate::settings::values;
+use crate::task::{Run, Runs};
 use crate::text::{excerpt, nearest};
 
 /// A dead letter must match every part that is given.
@@ -16,7 +20,7 @@ pub struct Filter {
     /// Only this host
     #[arg(long, value_parser = values::host)]
     pub host: Option<String>,
-    /// Only URLs that contain this text
+    /// Only URLs that contain this text, in any case, escaped or not
     #[arg(long, value_name = "TEXT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub url: Option<String>,
     /// Only those that failed at or after this time: 2h (ago), 2026-01-31 (UTC) or RFC 3339
@@ -25,6 +29,12 @@ pub struct Filter {
     /// Only those that failed before this time
     #[arg(long, value_name = "TIME", value_parser = Filter::parse_time)]
     pub until: Option<DateTime<Utc>>,
+    /// Only those of this run: `latest`, `previous`, a date or a run's name
+    #[arg(long, value_parser = Runs::parse)]
+    pub run: Option<Runs>,
+    /// Only these very letters.
+    #[arg(skip)]
+    pub among: Option<HashSet<Identity>>,
 }
 
 impl Filter {
@@ -34,15 +44,24 @@ impl Filter {
             && self.url.is_none()
             && self.since.is_none()
             && self.until.is_none()
+            && self.run.is_none()
     }
 
-    pub fn matches(&self, letter: &DeadLetter) -> bool {
+    /// `runs` are the current run and the one before it.
+    pub fn matches(&self, letter: &DeadLetter, runs: [Run; 2]) -> bool {
+        let folded = |text: &str| percent_decode_str(text).decode_utf8_lossy().to_lowercase();
+        let is_run = |wanted: Runs| letter.run.map_or(wanted == Runs::All, |run| wanted.include(run, runs));
         let is_reason = |wanted: &String| {
             wanted.strip_suffix("xx").map_or(letter.reason == *wanted, |class| letter.reason.starts_with(class))
         };
         (self.reason.is_empty() || self.reason.iter().any(is_reason))
             && self.host.as_ref().is_none_or(|host| letter.host == *host)
-            && self.url.as_ref().is_none_or(|text| letter.url.contains(text))
+            && self
+                .url
+                .as_ref()
+                .is_none_or(|text| letter.url.contains(text) || folded(&letter.url).contains(&folded(text)))
+            && self.run.is_none_or(is_run)
+            && self.among.as_ref().is_none_or(|among| among.contains(&letter.identity()))
             && self.since.is_none_or(|since| letter.failed_at.is_some_and(|at| at >= since))
             && self.until.is_none_or(|until| letter.failed_at.is_some_and(|at| at < until))
     }

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use chrono::{DateTime, Utc};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tracing::info;
 
 pub use filter::Filter;
@@ -15,9 +15,9 @@ use crate::broker::{Delivery, Message, Publisher, Queue, Route, Subscription};
 use crate::intake::{self, Intake, Offer};
 use crate::producing::Producing;
 use crate::record::Reason;
-use crate::store::{Edit, FailedAttempt, LedgerKey};
+use crate::store::{Edit, FailedAttempt, LedgerKey, Survey};
 use crate::task::{Run, Stamp, Task, Token, host_of};
-use crate::text::{excerpt, without_password};
+use crate::text::{counted, excerpt, without_password};
 use crate::{Crawl, Error, Result, crash};
 
 /// The reason of a dead letter whose details Redis has lost.
@@ -27,7 +27,10 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 const RETURN_TIME: Duration = Duration::from_secs(3);
 const LONGEST_REVIEW: Duration = Duration::from_secs(120);
 
-#[derive(Clone, Debug, Serialize)]
+/// Tells a dead letter from every other, and from a later failure of the same task.
+pub type Identity = (Token, Option<DateTime<Utc>>);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DeadLetter {
     /// For a message that is no task, the start of its text.
     pub url: String,
@@ -39,7 +42,7 @@ pub struct DeadLetter {
     /// `None` for a message that is no task.
     pub id: Option<crate::fingerprint::Fingerprint>,
     /// The run that it failed in. `None` for a message that another client published.
-    #[serde(serialize_with = "run_name")]
+    #[serde(serialize_with = "run_name", deserialize_with = "named_run")]
     pub run: Option<Run>,
     #[serde(skip)]
     pub(crate) key: Option<LedgerKey>,
@@ -51,7 +54,15 @@ fn run_name<S: serde::Serializer>(run: &Option<Run>, serializer: S) -> Result<S:
     run.map(|run| run.to_string()).serialize(serializer)
 }
 
+fn named_run<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<Run>, D::Error> {
+    Ok(Option::<String>::deserialize(deserializer)?.as_deref().and_then(Run::parse))
+}
+
 impl DeadLetter {
+    pub fn identity(&self) -> Identity {
+        (self.token, self.failed_at)
+    }
+
     fn read(crawl: &Crawl, body: &[u8]) -> Self {
         let mut letter = Self {
             url: String::new(),
@@ -96,7 +107,8 @@ pub enum Action {
     Discard,
 }
 
-/// Applies `action` to the dead letters that `filter` matches, and returns them, oldest first.
+/// Applies `action` to the dead letters that `filter` matches, and returns them, oldest first. Any whose task has
+/// been fetched since is removed.
 pub async fn review(crawl: &Crawl, filter: &Filter, action: Action) -> Result<Vec<DeadLetter>> {
     // Two reviews at once would each see a part.
     let lock = crawl.store.lock("review", || info!("waiting for another review of the dead letters to end")).await?;
@@ -106,12 +118,23 @@ pub async fn review(crawl: &Crawl, filter: &Filter, action: Action) -> Result<Ve
     reviewed
 }
 
+/// For a run that has finished: removes the dead letters that it has made good. One worker does it for the fleet.
+pub async fn clear_fetched(crawl: &Crawl) -> Result<()> {
+    let (survey, count) = (crawl.store.survey().await?, crawl.broker.depths().await?.failed.messages);
+    let has_older = count > survey.failed.saturating_sub(survey.revived);
+    if has_older && survey.fetched > 0 && crawl.store.is_first_at(survey.run, survey.activity).await? {
+        review(crawl, &Filter::default(), Action::Look).await?;
+    }
+    Ok(())
+}
+
 async fn review_alone(crawl: &Crawl, filter: &Filter, action: Action) -> Result<Vec<DeadLetter>> {
     let count = crawl.broker.depths().await?.failed.messages;
     if count == 0 {
         return Ok(Vec::new());
     }
     crawl.broker.check().await?;
+    let Survey { run, previous, .. } = crawl.store.survey().await?;
     crawl.store.set_under_review(count, LONGEST_REVIEW.min(Duration::from_millis(5000 + count))).await?;
     let (mut subscription, publisher) =
         (Subscription::open(&crawl.broker, "review").await?, Publisher::start(&crawl.broker));
@@ -123,8 +146,9 @@ async fn review_alone(crawl: &Crawl, filter: &Filter, action: Action) -> Result<
             break;
         }
         unseen = unseen.saturating_sub(held.len());
+        let open = without_fetched(crawl, read(crawl, held).await?).await?;
         let (mut chosen, mut kept): (Vec<_>, Vec<_>) =
-            read(crawl, held).await?.into_iter().partition(|(letter, _)| filter.matches(letter));
+            open.into_iter().partition(|(letter, _)| filter.matches(letter, [run, previous]));
         matched.extend(chosen.iter().map(|(letter, _)| letter.clone()));
         match action {
             Action::Retry if !chosen.is_empty() => {
@@ -157,10 +181,29 @@ async fn review_alone(crawl: &Crawl, filter: &Filter, action: Action) -> Result<
 }
 
 async fn read(crawl: &Crawl, held: Vec<Delivery>) -> Result<Vec<(DeadLetter, Delivery)>> {
-    let mut batch: Vec<_> = held.into_iter().map(|one| (DeadLetter::read(crawl, &one.body), one)).collect();
+    // One copy of a task is nacked again whenever it is redelivered. While one of its letters is held, others may go.
+    let (batch, mut copies) = (held.into_iter().map(|one| (DeadLetter::read(crawl, &one.body), one)), HashSet::new());
+    let (mut batch, repeats): (Vec<_>, Vec<_>) =
+        batch.partition(|(letter, _)| letter.key.is_none_or(|key| copies.insert((key, letter.token))));
+    repeats.into_iter().for_each(|(_, delivery)| delivery.ack());
     let whys = crawl.store.why(&batch.iter().map(|(letter, _)| letter.token).collect::<Vec<_>>()).await?;
     batch.iter_mut().zip(whys).for_each(|((letter, _), why)| why.into_iter().for_each(|why| letter.explain(why)));
     Ok(batch)
+}
+
+/// The ledger has a task as fetched only once its record is safe, so its dead letter may go.
+async fn without_fetched(crawl: &Crawl, batch: Vec<(DeadLetter, Delivery)>) -> Result<Vec<(DeadLetter, Delivery)>> {
+    let keys: Vec<_> = batch.iter().filter_map(|(letter, _)| letter.key).collect();
+    let mut standings = crawl.store.standings(&keys).await?.into_iter();
+    let mut is_fetched =
+        |letter: &DeadLetter| letter.key.and_then(|_| standings.next()).is_some_and(|now| now.has_record);
+    let (fetched, open): (Vec<_>, Vec<_>) = batch.into_iter().partition(|(letter, _)| is_fetched(letter));
+    if !fetched.is_empty() {
+        info!("cleared {} whose pages have been fetched since", counted(fetched.len() as u64, "dead letter"));
+    }
+    crawl.store.drop_why(&fetched.iter().map(|(letter, _)| letter.token).collect::<Vec<_>>()).await?;
+    fetched.into_iter().for_each(|(_, delivery)| delivery.ack());
+    Ok(open)
 }
 
 /// Puts a fresh copy of each letter at the end of the queue, and then acks it. To hand it back would count against a

@@ -23,6 +23,7 @@ use crate::store::Store;
 pub const FOLDER: &str = ".leveret";
 /// A broker with a large backlog reads its whole log when it starts.
 const START_TIME: Duration = Duration::from_secs(300);
+const PROGRESS_EVERY: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Debug)]
 pub struct Endpoints {
@@ -92,8 +93,12 @@ impl Services {
     }
 
     async fn await_answer(&self, program: Program, endpoints: &Endpoints) -> Result<()> {
-        let (start, daemon) = (Instant::now(), self.daemon(program));
+        let (start, daemon, mut next_word) = (Instant::now(), self.daemon(program), PROGRESS_EVERY);
         loop {
+            if start.elapsed() > next_word {
+                info!("waiting for {} to start, for {} s now", program.name(), next_word.as_secs());
+                next_word += PROGRESS_EVERY;
+            }
             let answer = match program {
                 Program::Broker => Broker::new(&endpoints.amqp_url, "", None)?.ping().await,
                 Program::Redis => Store::new(&endpoints.redis_url, "", None)?.ping().await,
@@ -114,8 +119,10 @@ impl Services {
     }
 
     /// Stops the services if nobody else uses them and they are not kept up.
-    pub async fn leave(self) -> Result<()> {
+    /// `last_look` runs just before that, while nobody else can join.
+    pub async fn leave(self, last_look: impl Future<Output = ()>) -> Result<()> {
         if self.is_last_user()? && !self.folder.join("keep-up").exists() {
+            last_look.await;
             self.stop().await?;
         }
         Ok(())

@@ -29,6 +29,20 @@ impl SettingsFile {
         Self { path: path.into(), text: text.into() }
     }
 
+    /// Only the lines that say which crawl is meant, for a command that must work while the rest is broken.
+    pub fn whereabouts(&self) -> Self {
+        let top =
+            self.text.trim_start_matches('\u{feff}').lines().take_while(|line| !line.trim_start().starts_with('['));
+        let is_kept = |line: &str| {
+            let key = line.split('=').next().unwrap_or_default().trim().trim_matches(['"', '\'']).replace('-', "_");
+            ["name", "amqp_url", "redis_url", "services_ca", "settle_time"].contains(&key.as_str())
+        };
+        Self::from_text(
+            &self.path,
+            top.map(|line| if is_kept(line) { format!("{line}\n") } else { "\n".into() }).collect::<String>(),
+        )
+    }
+
     /// Empty when there is no file.
     pub fn path(&self) -> &Path {
         &self.path
@@ -78,7 +92,14 @@ impl SettingsFile {
         let message = error.message().trim_end();
         let unquoted = message.strip_prefix("invalid type: string ").and_then(|rest| rest.rsplit_once(", expected "));
         let message = unquoted.map_or(message.to_owned(), |(_, expected)| format!("expected {expected}, not a string"));
-        self.error_at(error.span().unwrap_or_default(), message)
+        let span = error.span().unwrap_or_default();
+        let is_follow = self.text.get(span.clone()).is_some_and(|key| key.trim_matches(['[', ']', ' ']) == "follow");
+        let hint = if is_follow && message.contains("duplicate") {
+            ": `follow = true` cannot stand beside [[follow]] rules, which imply it; remove that line"
+        } else {
+            ""
+        };
+        self.error_at(span, message + hint)
     }
 }
 

@@ -14,8 +14,9 @@ use super::SettingsFile;
 const TABLES: [&str; 4] = ["hosts", "follow", "extract", "schedule"];
 
 impl SettingsFile {
-    /// Gives the options of `command` and of its subcommands their defaults from this file.
-    pub fn apply(&self, command: Command) -> Result<Command> {
+    /// Gives the options of `command` and of its subcommands their defaults from this file. Those in `above`, as they
+    /// would be typed, go before the file's.
+    pub fn apply(&self, command: Command, above: &BTreeMap<String, Vec<String>>) -> Result<Command> {
         let mut options = BTreeMap::new();
         collect(&command, &mut options);
         self.check_keys(&[], &options.keys().map(String::as_str).chain(TABLES).collect::<Vec<_>>())?;
@@ -36,6 +37,7 @@ impl SettingsFile {
                 _ => return Err(self.error_at(key.span(), format!("`{name}` takes a value or a list, not a table"))),
             }
         }
+        defaults.extend(above.clone());
         Ok(with_defaults(command, &defaults))
     }
 }
@@ -98,12 +100,14 @@ fn is_flag(option: &Arg) -> bool {
 }
 
 fn with_defaults(command: Command, defaults: &BTreeMap<String, Vec<String>>) -> Command {
-    // Which dead letters are changed is said on the command line, never by a key that was meant for something else.
-    if ["retry", "discard"].contains(&command.get_name()) {
+    // Which tasks and dead letters are changed is said on the command line, never by a key that was meant for something else.
+    if ["retry", "discard", "drop", "redo"].contains(&command.get_name()) {
         return command;
     }
+    let is_list = command.get_name() == "list";
     command.mut_subcommands(|command| with_defaults(command, defaults)).mut_args(|mut option| {
-        let Some(key) = key_of(&option) else { return option };
+        // The key `run` is for exports, and must not hide dead letters.
+        let Some(key) = key_of(&option).filter(|key| !is_list || key != "run") else { return option };
         let variable = format!("LEVERET_{}", key.to_uppercase());
         if is_flag(&option) && (defaults.contains_key(&key) || std::env::var_os(&variable).is_some()) {
             // The command line must be able to say `--flag=false` to a flag that is on elsewhere.

@@ -57,3 +57,17 @@ pub fn host(text: &str) -> Result<String, String> {
 pub fn header_value(text: &str) -> Result<String, String> {
     HeaderValue::from_str(text).map(|_| text.to_owned()).map_err(|_| "expected text on one line".to_owned())
 }
+
+pub fn regex(text: &str) -> Result<String, String> {
+    match regex::Regex::new(text) {
+        _ if text.is_empty() => Err("expected a regular expression that is not empty".to_owned()),
+        Ok(_) => Ok(text.to_owned()),
+        Err(error) => {
+            let error = error.to_string();
+            let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
+            Err(format!(
+                "not a regular expression ({cause}); put a backslash before each of ( [ ? * + that is meant as text"
+            ))
+        }
+    }
+}

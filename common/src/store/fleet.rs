@@ -6,9 +6,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::Store;
 use super::script::script;
+use super::{RunNotes, Store};
 use crate::Result;
+use crate::drops::Choice;
 use crate::task::{MAX_PRIORITY, Run};
 
 /// The upper bounds of the totals `latency:N`, which count requests by the milliseconds that they took.
@@ -39,6 +40,12 @@ pub struct Report {
     /// What holds it up, each with its remedy.
     #[serde(default)]
     pub waiting_for: Vec<String>,
+    /// Why its latest attempt failed, while none succeeds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_error: Option<String>,
+    /// When Redis received this, in milliseconds since 1970.
+    #[serde(default, skip_serializing)]
+    pub seen: u64,
 }
 
 #[derive(Serialize)]
@@ -51,9 +58,9 @@ pub struct Beat<'a> {
     pub paused: bool,
     pub rules: &'a str,
     pub limits: &'a str,
-    /// To add to the fleet's totals, and to the run's tallies.
+    /// To add to the fleet's totals, and to the run's notes.
     pub totals: &'a BTreeMap<String, u64>,
-    pub tallies: &'a BTreeMap<String, u64>,
+    pub notes: &'a RunNotes,
     pub recalling: bool,
     /// The latest recall that the worker has carried out.
     pub recalled: u64,
@@ -78,6 +85,8 @@ pub struct Orders {
     pub activity: u64,
     /// In a large fleet it may still count some that have died.
     pub workers: u64,
+    /// The rules of `queue drop`, each as JSON.
+    pub drops: Vec<String>,
 }
 
 /// An order to one worker to call parked tasks back.
@@ -119,7 +128,10 @@ pub struct Joined {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct Survey {
+    /// Redis's clock, in milliseconds since 1970.
+    pub now: u64,
     pub run: Run,
+    pub previous: Run,
     /// Tasks that have not ended, by priority, apart from those in packs.
     pub open: [u64; MAX_PRIORITY as usize + 1],
     pub packed: u64,
@@ -127,6 +139,8 @@ pub struct Survey {
     pub skipped: u64,
     /// Tasks that have failed in this run, whatever became of their dead letters.
     pub failed: u64,
+    /// Those of them that an operator has had tried again.
+    pub revived: u64,
     /// Grows whenever a task is queued, claimed or ended.
     pub activity: u64,
     /// Tasks that left the queues without being done, and dead letters that left `failed_urls` unreviewed.
@@ -139,6 +153,7 @@ pub struct Survey {
     /// Redis has lost data in this run.
     pub forgot: bool,
     pub paused: bool,
+    pub rules: Option<String>,
     pub limits: Option<String>,
     pub workers: Vec<Report>,
     pub producers: u64,
@@ -160,7 +175,7 @@ impl Store {
     }
 
     pub async fn beat(&self, beat: &Beat<'_>) -> Result<Orders> {
-        self.run(script!("fleet", "beat"; runs_when_full), beat).await
+        self.run(script!("fleet", "keep_notes", "beat"; runs_when_full), beat).await
     }
 
     pub async fn announce(&self, report: &Report, lease_time: Duration) -> Result<()> {
@@ -202,8 +217,16 @@ impl Store {
         self.query(redis::cmd("HGETALL").arg(self.key("totals"))).await
     }
 
-    /// What workers have counted in `run`, under names of the form `KIND:WHAT`.
-    pub async fn tallies(&self, run: Run) -> Result<BTreeMap<String, u64>> {
-        self.query(redis::cmd("HGETALL").arg(self.key(format_args!("run:{}:fields", run.0)))).await
+    /// Makes `rule` hold for the rest of the run, or with `undo` no longer. `hosts` are those that have such tasks.
+    /// Returns whether it held before.
+    pub async fn set_drop(&self, rule: &Choice, hosts: &BTreeSet<&str>, undo: bool) -> Result<bool> {
+        let input = json!({ "rule": json!(rule).to_string(), "hosts": hosts, "undo": undo });
+        self.run(script!("drop"; runs_when_full), input).await
+    }
+
+    pub async fn drops(&self, run: Run) -> Result<Vec<Choice>> {
+        let key = self.key(format_args!("run:{}:drops", run.0));
+        let rules: Vec<String> = self.query(redis::cmd("LRANGE").arg(key).arg(0).arg(-1)).await?;
+        Ok(rules.iter().filter_map(|rule| serde_json::from_str(rule).ok()).collect())
     }
 }

@@ -67,6 +67,8 @@ pub struct HostState {
     pub slowed_ms: Option<f64>,
     pub blocked_ms: f64,
     pub down: bool,
+    /// The reason of its last failure, if it is down or has never answered.
+    pub failing: Option<String>,
     pub given_up: bool,
     pub has_parked: bool,
 }
@@ -77,13 +79,22 @@ impl Store {
     }
 
     /// The `most` hosts with the largest backlog among about `sample` hosts, and as many that have parked tasks.
-    /// The largest backlog comes first. Also returns how many hosts have a backlog.
-    pub async fn busiest_hosts(&self, run: Run, most: usize, sample: usize) -> Result<(Vec<HostState>, u64)> {
+    /// The largest backlog comes first. Only names `containing` a text count. Also returns how many hosts have a
+    /// backlog at all.
+    pub async fn busiest_hosts(
+        &self,
+        run: Run,
+        containing: &str,
+        most: usize,
+        sample: usize,
+    ) -> Result<(Vec<HostState>, u64)> {
         let key = self.key(format_args!("run:{}:backlog", run.0));
+        let pattern = format!("*{}*", containing.replace(['*', '?', '[', '\\'], "?"));
         let (mut largest, mut cursor, mut seen) = (Vec::new(), 0u64, 0);
         loop {
-            let (next, hosts): (u64, Vec<(String, u64)>) =
-                self.query(redis::cmd("HSCAN").arg(&key).arg(cursor).arg("COUNT").arg(2000)).await?;
+            let (next, hosts): (u64, Vec<(String, u64)>) = self
+                .query(redis::cmd("HSCAN").arg(&key).arg(cursor).arg("MATCH").arg(&pattern).arg("COUNT").arg(2000))
+                .await?;
             (cursor, seen) = (next, seen + hosts.len());
             largest.extend(hosts);
             largest.sort_by(|a, b| b.1.cmp(&a.1).then_with(|| a.0.cmp(&b.0)));
@@ -96,6 +107,7 @@ impl Store {
         commands.cmd("ZREVRANGE").arg(self.key("throttled")).arg(0).arg(most.saturating_sub(1)).hlen(&key);
         let (mut names, total): (Vec<String>, u64) = self.pipeline(&commands).await?;
         names.extend(largest.into_iter().map(|(host, _)| host));
+        names.retain(|name| name.contains(containing));
         names.sort();
         names.dedup();
         let mut hosts: Vec<HostState> = self.run(script!("hosts"; runs_when_full), names).await?;

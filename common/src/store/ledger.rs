@@ -65,7 +65,7 @@ pub enum Edit {
     MarkDone,
     /// Removes a task that has ended.
     Forget,
-    /// Removes a task that has failed, and gives its host another chance.
+    /// Removes a task that has ended without being fetched, and gives its host another chance.
     Retry,
 }
 
@@ -76,9 +76,25 @@ pub enum TaskState {
     Queued,
     InFlight,
     Done,
+    Skipped,
     Failed,
     /// It left the queues without being done.
     Missing,
+}
+
+/// How one task stands in the current run.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Standing {
+    pub state: TaskState,
+    /// Why it was skipped.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// It was no task itself, and this one's redirects ended at it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fetched_as: Option<String>,
+    /// This very task was fetched.
+    #[serde(default, skip_serializing)]
+    pub(crate) has_record: bool,
 }
 
 /// What the ledger holds of one task.
@@ -193,13 +209,19 @@ impl Store {
         self.query(redis::cmd("HSET").arg(key).arg("missing_letters").arg(count)).await
     }
 
+    /// True for the first to ask since the crawl's activity count became `activity`.
+    pub(crate) async fn is_first_at(&self, run: Run, activity: u64) -> Result<bool> {
+        let key = self.key(format_args!("run:{}:swept", run.0));
+        Ok(self.query::<Option<u64>>(redis::cmd("GETSET").arg(key).arg(activity)).await? != Some(activity))
+    }
+
     /// Takes keys with their hosts.
     pub async fn edit(&self, edit: Edit, entries: &[(LedgerKey, &str)]) -> Result<Edited> {
         self.run(script!("ledger", "edit"), json!({ "edit": edit, "entries": entries })).await
     }
 
-    pub async fn task_state(&self, key: LedgerKey) -> Result<TaskState> {
-        self.run(script!("ledger", "look_up"; runs_when_full), key).await
+    pub async fn standings(&self, keys: &[LedgerKey]) -> Result<Vec<Standing>> {
+        self.run(script!("ledger", "look_up"; runs_when_full), keys).await
     }
 
     /// Says of each page whether it is among the first `budget` of its host in this run.

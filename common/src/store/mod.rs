@@ -13,6 +13,7 @@ mod gate_tests;
 mod hosts;
 mod ledger;
 mod lock;
+mod notes;
 mod robots;
 mod round;
 #[cfg(test)]
@@ -35,8 +36,9 @@ pub use feed::{Feed, FeedKind};
 pub use fleet::{Beat, Join, Joined, LATENCY_BOUNDS, Orders, Recall, Report, Survey};
 pub use hosts::{HostLimits, HostState, Limit, Limits};
 pub(crate) use ledger::Mark;
-pub use ledger::{Edit, Edited, Entry, Known, LedgerKey, TaskState};
+pub use ledger::{Edit, Edited, Entry, Known, LedgerKey, Standing, TaskState};
 pub use lock::Hold;
+pub use notes::RunNotes;
 pub use round::{HostRound, Release, Round, RoundReply, SlotReport, Subject, Verdict};
 use script::{Rows, Script, disagreement};
 

@@ -75,6 +75,8 @@ pub struct Verdict {
     pub home: Arc<str>,
     pub run: Run,
     pub outcome: Outcome,
+    /// It was skipped for `queue drop`, and not for robots.txt.
+    pub dropped: bool,
     pub depth: u32,
     pub token: Token,
 }

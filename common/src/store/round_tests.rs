@@ -20,7 +20,7 @@ fn claim(name: &str, token: u64) -> Claim {
 
 fn verdict(claim: &Claim, outcome: Outcome) -> Verdict {
     let Claimant { key, token, run, .. } = claim.task;
-    Verdict { key, home: "host".into(), run, outcome, depth: 0, token }
+    Verdict { key, home: "host".into(), run, outcome, dropped: false, depth: 0, token }
 }
 
 fn round<'a>(holder: &str, number: u64, claims: &'a [Claim]) -> Round<'a> {
@@ -54,7 +54,10 @@ fn a_lease_comes_only_with_a_slot_and_a_grant() {
     assert_eq!(redis.send(Round { grants: 1, ..round("one", 1, &claims[..2]) }).unwrap(), [GO, Answer::Later]);
     let answers = redis.send(round("two", 1, &claims)).unwrap();
     assert!(matches!(answers[..], [Answer::Leased, GO, Answer::Hold { ticket: Some(1), .. }]), "{answers:?}");
-    assert_eq!(redis.runtime.block_on(redis.store.task_state(claims[2].task.key)).unwrap(), TaskState::Queued);
+    assert_eq!(
+        redis.runtime.block_on(redis.store.standings(&[claims[2].task.key])).unwrap()[0].state,
+        TaskState::Queued
+    );
 }
 
 #[test]

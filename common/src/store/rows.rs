@@ -62,6 +62,7 @@ row!("verdict":
         home: &'a str,
         run: Run,
         outcome: Outcome,
+        dropped: bool,
         depth: u32,
         /// Only if it has failed.
         token: Option<String>,
@@ -135,6 +136,7 @@ impl Round<'_> {
             home: &verdict.home,
             run: verdict.run,
             outcome: verdict.outcome,
+            dropped: verdict.dropped,
             depth: verdict.depth,
             token: (verdict.outcome == Outcome::Failed).then(|| verdict.token.to_string()),
         });

@@ -1,6 +1,7 @@
 //! The task: what a user writes, and the stamp that Leveret adds to carry it through the queues.
 
 mod parse;
+mod run;
 mod stamp;
 
 use std::collections::BTreeMap;
@@ -10,7 +11,8 @@ use serde_json::value::RawValue;
 use url::Url;
 
 pub use parse::{TaskError, parse_url};
-pub use stamp::{Hop, RobotsHop, Run, Stamp, Ticket, Token};
+pub use run::{Run, Runs};
+pub use stamp::{Hop, RobotsHop, Stamp, Ticket, Token};
 
 use crate::fingerprint::Fingerprint;
 

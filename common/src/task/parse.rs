@@ -66,7 +66,11 @@ impl Task {
         let method = take::<String>(&mut keys, "method", "a string such as \"POST\"")?;
         Ok(Self {
             url: url.trim().to_owned(),
-            priority: take(&mut keys, "priority", PRIORITY)?.map(priority).transpose()?,
+            priority: keys
+                .remove("priority")
+                .filter(|raw| raw.get() != "null")
+                .map(|raw| priority(raw.get()))
+                .transpose()?,
             method: method.map(|name| name.to_ascii_uppercase()).filter(|name| !name.is_empty() && name != "GET"),
             headers: take(&mut keys, "headers", "an object of strings")?.unwrap_or_default(),
             body: take(&mut keys, "body", "a string")?.unwrap_or_default(),
@@ -152,10 +156,11 @@ type Keys<'a> = BTreeMap<String, &'a RawValue>;
 
 const PRIORITY: &str = "a whole number from 0 to 10";
 
-/// pandas writes `5.0` for a column that has gaps.
-fn priority(number: f64) -> Result<u8, TaskError> {
-    let whole = (0..=MAX_PRIORITY).find(|priority| f64::from(*priority) == number);
-    whole.map_or_else(|| invalid(format!("\"priority\" must be {PRIORITY}, not {number}")), Ok)
+/// pandas writes `5.0` for a column that has gaps, and tools that convert CSV write `"5"`.
+fn priority(json: &str) -> Result<u8, TaskError> {
+    let number = json.trim_matches('"').trim().parse::<f64>().ok();
+    let whole = (0..=MAX_PRIORITY).find(|priority| Some(f64::from(*priority)) == number);
+    whole.map_or_else(|| invalid(format!("\"priority\" must be {PRIORITY}, not {}", excerpt(json))), Ok)
 }
 
 fn too_large<T>(size: usize) -> Result<T, TaskError> {

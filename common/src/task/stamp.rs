@@ -2,10 +2,9 @@
 
 use std::fmt;
 
-use chrono::{DateTime, SecondsFormat};
 use serde::{Deserialize, Serialize};
 
-use super::TASK_FORMAT;
+use super::{Run, TASK_FORMAT};
 use crate::fingerprint::Fingerprint;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -71,19 +70,8 @@ impl Stamp {
     }
 }
 
-/// A run's name: its start, in seconds since 1970. The default, 0, stands for a run that is not known.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Run(pub i64);
-
-impl fmt::Display for Run {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let start = DateTime::from_timestamp(self.0, 0).unwrap_or_default();
-        f.write_str(&start.to_rfc3339_opts(SecondsFormat::Secs, true))
-    }
-}
-
 /// Tells one copy of a task from another. It has 52 bits, which any JSON reader keeps exactly.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Token(pub u64);
 
 impl Token {

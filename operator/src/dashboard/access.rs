@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use axum::extract::{Request, State};
@@ -18,6 +19,9 @@ const HEADERS: [(&str, &str); 4] = [
     ("referrer-policy", "same-origin"),
     ("cache-control", "no-store"),
 ];
+
+/// A change of many dead letters goes on after this.
+const LONGEST_REQUEST: Duration = Duration::from_secs(120);
 
 pub(super) struct Access {
     /// Hashes are compared, so the time that a comparison takes tells nothing about the token.
@@ -59,8 +63,9 @@ impl Access {
             return Some((StatusCode::FORBIDDEN, "this Host is not the dashboard's; add it with --allow-host"));
         }
         let is_link = request.method() == Method::GET && path == "/";
-        let foreign_origin =
-            header("origin").is_some_and(|origin| origin.split_once("://").is_none_or(|(_, rest)| rest != host));
+        // Behind a proxy the Host differs from the Origin, and only the browser knows that they are one.
+        let foreign_origin = header("sec-fetch-site") != Some("same-origin")
+            && header("origin").is_some_and(|origin| origin.split_once("://").is_none_or(|(_, rest)| rest != host));
         if foreign_origin || !is_link && matches!(header("sec-fetch-site"), Some("cross-site" | "same-site")) {
             return Some((StatusCode::FORBIDDEN, "requests from other sites are refused"));
         }
@@ -76,7 +81,9 @@ impl Access {
 pub(super) async fn guard(State(access): State<Arc<Access>>, request: Request, next: Next) -> Response {
     let mut response = match access.refusal(&request) {
         Some(refusal) => refusal.into_response(),
-        None => next.run(request).await,
+        None => tokio::time::timeout(LONGEST_REQUEST, next.run(request)).await.unwrap_or_else(|_| {
+            (StatusCode::SERVICE_UNAVAILABLE, "RabbitMQ or Redis does not answer in time").into_response()
+        }),
     };
     for (name, value) in HEADERS {
         response.headers_mut().insert(name, HeaderValue::from_static(value));

@@ -1,34 +1,43 @@
-//! The routes behind the page.
+//! The routes behind the page, apart from those of `review`.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
-use leveret_common::dead_letters::{Action, Filter};
+use chrono::Utc;
 use leveret_common::fingerprint::Fingerprint;
-use leveret_common::settings::values;
+use leveret_common::progress::Snapshot;
+use leveret_common::store::Limits;
 use leveret_common::task::TaskError;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::App;
-use crate::failed::group;
 use crate::history::History;
+use crate::queue::Patterns;
+use crate::status::{CAUSES, HostPace};
 
-const PAGE: usize = 50;
-const GROUPS: usize = 12;
+const MOST_HOSTS: usize = 1000;
+/// To find the patterns, tasks are taken from their queues and put back, so open pages share one look.
+const PATTERNS_LAST: Duration = Duration::from_secs(3);
 
 /// A refusal is a status and a sentence.
-type Answer<T> = Result<T, (StatusCode, String)>;
+pub(super) type Answer<T> = Result<T, (StatusCode, String)>;
 
-fn away(error: impl ToString) -> (StatusCode, String) {
+pub(super) fn away(error: impl ToString) -> (StatusCode, String) {
     (StatusCode::SERVICE_UNAVAILABLE, error.to_string())
 }
 
-fn bad(cause: impl ToString) -> (StatusCode, String) {
+/// The page tells this from a change whose outcome is unknown by its first words.
+pub(super) fn unchanged(error: String) -> (StatusCode, String) {
+    away(format!("nothing was changed: {error}"))
+}
+
+pub(super) fn bad(cause: impl ToString) -> (StatusCode, String) {
     (StatusCode::BAD_REQUEST, cause.to_string())
 }
 
@@ -44,7 +53,44 @@ pub(super) async fn metrics(State(app): State<Arc<App>>) -> impl IntoResponse {
 
 pub(super) async fn status(State(app): State<Arc<App>>) -> Answer<Json<Value>> {
     let sample = app.sampler.latest().await.map_err(away)?;
-    Ok(Json(json!({ "status": sample.status, "points": app.sampler.points() })))
+    Ok(Json(json!({
+        "status": sample.status,
+        "points": app.sampler.points(),
+        "at": sample.at,
+        "now": Utc::now().timestamp_millis(),
+        "newest_items": sample.status.newest_items,
+        "causes": CAUSES,
+    })))
+}
+
+#[derive(Deserialize)]
+pub(super) struct WhichHosts {
+    #[serde(default)]
+    find: String,
+    most: usize,
+}
+
+pub(super) async fn hosts(State(app): State<Arc<App>>, Query(which): Query<WhichHosts>) -> Answer<Json<Value>> {
+    let (store, most) = (&app.crawl.store, which.most.clamp(1, MOST_HOSTS));
+    let survey = store.survey().await.map_err(away)?;
+    let (hosts, total) =
+        store.busiest_hosts(survey.run, &which.find.to_lowercase(), most, 10 * MOST_HOSTS).await.map_err(away)?;
+    let limits = Limits::from_json(survey.limits.as_deref());
+    let hosts: Vec<_> = hosts.into_iter().take(most).map(|host| HostPace::new(host, &limits)).collect();
+    Ok(Json(json!({ "hosts": hosts, "total": total })))
+}
+
+pub(super) async fn patterns(State(app): State<Arc<App>>) -> Answer<Json<Patterns>> {
+    // On a task of its own, so that a browser that gives up does not cut the look short.
+    let look = tokio::spawn(async move {
+        let mut last = app.patterns.lock().await;
+        if let Some((_, patterns)) = last.as_ref().filter(|(at, _)| at.elapsed() < PATTERNS_LAST) {
+            return Ok(patterns.clone());
+        }
+        let patterns = Patterns::take(&app.crawl, &Snapshot::take(&app.crawl).await?).await?;
+        anyhow::Ok(last.insert((Instant::now(), patterns)).1.clone())
+    });
+    look.await.map_err(away)?.map(Json).map_err(away)
 }
 
 pub(super) async fn steer(State(app): State<Arc<App>>, Path(order): Path<String>) -> Answer<Json<Value>> {
@@ -68,72 +114,4 @@ pub(super) async fn history(State(app): State<Arc<App>>, Query(which): Query<Whi
         None => History::of(&app.crawl, &which.url).await,
     };
     history.map(Json).map_err(|error| if error.is::<TaskError>() { bad(error) } else { away(error) })
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(super) struct Choice {
-    reason: String,
-    host: String,
-    url: String,
-    offset: usize,
-    /// A change with no filter must say that it means every dead letter.
-    all: bool,
-}
-
-impl Choice {
-    fn filter(&self) -> Answer<Filter> {
-        let given = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
-        Ok(Filter {
-            reason: given(&self.reason)
-                .iter()
-                .map(|reason| Filter::parse_reason(reason))
-                .collect::<Result<_, _>>()
-                .map_err(bad)?,
-            host: given(&self.host).as_deref().map(values::host).transpose().map_err(bad)?,
-            url: given(&self.url),
-            ..Filter::default()
-        })
-    }
-}
-
-pub(super) async fn failed(State(app): State<Arc<App>>, Query(choice): Query<Choice>) -> Answer<Json<Value>> {
-    let (filter, sample) = (choice.filter()?, app.sampler.latest().await.map_err(away)?);
-    let version = (sample.status.failed, sample.totals.get("failed").copied().unwrap_or(0));
-    let (letters, stale) = app.letters.get(&app.crawl, version).await.map_err(away)?;
-    let matched: Vec<_> = letters.iter().rev().filter(|letter| filter.matches(letter)).collect();
-    let groups = |key| {
-        group(matched.iter().copied(), key)
-            .into_iter()
-            .filter(|(name, _)| !name.is_empty())
-            .take(GROUPS)
-            .collect::<Vec<_>>()
-    };
-    Ok(Json(json!({
-        "total": letters.len(),
-        "matched": matched.len(),
-        "stale": stale,
-        "by_reason": groups(|letter| &letter.reason),
-        "by_host": groups(|letter| &letter.host),
-        "letters": matched.iter().skip(choice.offset).take(PAGE).collect::<Vec<_>>(),
-    })))
-}
-
-pub(super) async fn change_failed(
-    State(app): State<Arc<App>>,
-    Path(action): Path<String>,
-    Json(choice): Json<Choice>,
-) -> Answer<Json<Value>> {
-    let action = match action.as_str() {
-        "retry" => Action::Retry,
-        "discard" => Action::Discard,
-        _ => return Err((StatusCode::NOT_FOUND, "the actions are retry and discard".to_owned())),
-    };
-    let filter = choice.filter()?;
-    if filter.is_empty() && !choice.all {
-        return Err(bad("give a filter, or \"all\": true"));
-    }
-    // On a task of its own, so that it goes on if the browser leaves.
-    let changed = tokio::spawn(app.letters.clone().change(app.crawl.clone(), filter, action)).await.map_err(away)?;
-    Ok(Json(json!({ "matched": changed.map_err(away)? })))
 }

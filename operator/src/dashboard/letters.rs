@@ -1,10 +1,13 @@
 //! A copy of the dead letters to search in. Reading the queue takes seconds when it is long; searching must not.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use leveret_common::dead_letters::{self, Action, DeadLetter, Filter};
+use chrono::Utc;
+use leveret_common::dead_letters::{self, Action, DeadLetter, Filter, Identity};
+use leveret_common::task::Run;
 use leveret_common::{Crawl, Locked};
 use tracing::warn;
 
@@ -14,9 +17,26 @@ pub(super) type Version = (u64, u64);
 /// A copy that was read this quickly is renewed while the user waits.
 const QUICK: Duration = Duration::from_millis(300);
 
+/// One reading of `failed_urls`.
+#[derive(Clone, Default)]
+pub(super) struct Reading {
+    /// Names it, and grows from one to the next. As it is a time, it does so across a restart too.
+    pub as_of: i64,
+    /// In the order of [`place`].
+    pub letters: Vec<DeadLetter>,
+    /// The reading that each letter was first in.
+    first_seen: HashMap<Identity, i64>,
+}
+
+/// A letter's place in the list, oldest first. It stays the same while others come and go.
+pub(super) fn place(letter: &DeadLetter) -> String {
+    let (token, failed_at) = letter.identity();
+    format!("{:014}-{token}", failed_at.map_or(0, |at| at.timestamp_millis()))
+}
+
 #[derive(Clone)]
 struct Copy {
-    letters: Arc<Vec<DeadLetter>>,
+    letters: Arc<Reading>,
     version: Version,
     read_at: Instant,
     took: Duration,
@@ -31,7 +51,7 @@ pub(super) struct Letters {
 
 impl Letters {
     /// The dead letters, and whether a newer copy is on its way.
-    pub(super) async fn get(self: &Arc<Self>, crawl: &Crawl, version: Version) -> Result<(Arc<Vec<DeadLetter>>, bool)> {
+    pub(super) async fn get(self: &Arc<Self>, crawl: &Crawl, version: Version) -> Result<(Arc<Reading>, bool)> {
         let copy = self.copy.locked().clone();
         match copy {
             Some(copy) if copy.version == version => Ok((copy.letters, false)),
@@ -67,22 +87,41 @@ impl Letters {
         }
     }
 
-    async fn read(&self, crawl: &Crawl, (_, ever): Version) -> Result<Arc<Vec<DeadLetter>>> {
-        let start = Instant::now();
-        let letters = Arc::new(dead_letters::review(crawl, &Filter::default(), Action::Look).await?);
-        let version = (letters.len() as u64, ever);
+    async fn read(&self, crawl: &Crawl, (_, ever): Version) -> Result<Arc<Reading>> {
+        let (start, last) = (Instant::now(), self.last());
+        let mut letters = dead_letters::review(crawl, &Filter::default(), Action::Look).await?;
+        letters.sort_by_cached_key(place);
+        let as_of = Utc::now().timestamp_millis().max(last.as_of + 1);
+        let first_seen = letters.iter().map(DeadLetter::identity);
+        let first_seen =
+            first_seen.map(|letter| (letter, last.first_seen.get(&letter).copied().unwrap_or(as_of))).collect();
+        let (version, letters) = ((letters.len() as u64, ever), Arc::new(Reading { as_of, letters, first_seen }));
         *self.copy.locked() =
             Some(Copy { letters: letters.clone(), version, read_at: Instant::now(), took: start.elapsed() });
         Ok(letters)
     }
 
-    /// Acts on the queue itself, so on everything that matches now. Returns how many that was.
-    pub(super) async fn change(self: Arc<Self>, crawl: Crawl, filter: Filter, action: Action) -> Result<usize> {
+    fn last(&self) -> Arc<Reading> {
+        self.copy.locked().as_ref().map(|copy| copy.letters.clone()).unwrap_or_default()
+    }
+
+    /// Acts on what matches: with `as_of` only on letters of that reading, and else on all that the queue holds now.
+    /// Returns how many that was.
+    pub(super) async fn change(
+        self: Arc<Self>,
+        crawl: Crawl,
+        (mut filter, runs): (Filter, [Run; 2]),
+        as_of: Option<i64>,
+        action: Action,
+    ) -> Result<usize> {
         let _busy = self.busy.lock().await;
+        filter.among = as_of.map(|as_of| {
+            self.last().first_seen.iter().filter(|(_, seen)| **seen <= as_of).map(|(letter, _)| *letter).collect()
+        });
         let changed = dead_letters::review(&crawl, &filter, action).await?.len();
         if let Some(copy) = &mut *self.copy.locked() {
-            Arc::make_mut(&mut copy.letters).retain(|letter| !filter.matches(letter));
-            copy.version.0 = copy.letters.len() as u64;
+            Arc::make_mut(&mut copy.letters).letters.retain(|letter| !filter.matches(letter, runs));
+            copy.version.0 = copy.letters.letters.len() as u64;
         }
         Ok(changed)
     }

@@ -41,7 +41,7 @@ impl Page {
 pub(super) fn render(crawl: &str, sample: Option<&Sample>) -> String {
     let mut page = Page { text: String::new(), crawl: crawl.to_owned() };
     page.one("up", "gauge", "Whether RabbitMQ and Redis answer.", sample.is_some().into());
-    let Some(Sample { status, totals }) = sample else { return page.text };
+    let Some(Sample { status, totals, .. }) = sample else { return page.text };
     let total = |name: &str| totals.get(name).copied().unwrap_or(0);
 
     page.one("backlog", "gauge", "Tasks that have not ended, wherever they are.", status.remaining);

@@ -4,10 +4,12 @@ mod access;
 mod api;
 mod letters;
 mod metrics;
+mod review;
 mod sampler;
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 use axum::Router;
@@ -15,12 +17,15 @@ use axum::http::header::CONTENT_TYPE;
 use axum::routing::{get, post};
 use leveret_common::Crawl;
 use tokio::net::TcpListener;
+use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 use access::Access;
 use letters::Letters;
 use sampler::Sampler;
+
+use crate::queue::Patterns;
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct DashboardOptions {
@@ -52,13 +57,19 @@ struct App {
     crawl: Crawl,
     sampler: Sampler,
     letters: Arc<Letters>,
+    patterns: Mutex<Option<(Instant, Patterns)>>,
 }
 
 pub async fn dashboard(crawl: &Crawl, options: &DashboardOptions, signal: &CancellationToken) -> Result<()> {
     let access = Arc::new(Access::new(options)?);
     let listener = TcpListener::bind(options.listen).await;
     let listener = listener.with_context(|| format!("cannot listen on {}; choose another --listen", options.listen))?;
-    let app = Arc::new(App { crawl: crawl.clone(), sampler: Sampler::default(), letters: Arc::default() });
+    let app = Arc::new(App {
+        crawl: crawl.clone(),
+        sampler: Sampler::default(),
+        letters: Arc::default(),
+        patterns: Mutex::default(),
+    });
     let asset = |kind: &'static str, text: &'static str| get(move || async move { ([(CONTENT_TYPE, kind)], text) });
     let script = |text| asset("text/javascript; charset=utf-8", text);
     let router = Router::new()
@@ -67,15 +78,21 @@ pub async fn dashboard(crawl: &Crawl, options: &DashboardOptions, signal: &Cance
         .route("/assets/icon.svg", asset("image/svg+xml", include_str!("assets/icon.svg")))
         .route("/assets/app.js", script(include_str!("assets/app.js")))
         .route("/assets/kit.js", script(include_str!("assets/kit.js")))
+        .route("/assets/address.js", script(include_str!("assets/address.js")))
+        .route("/assets/api.js", script(include_str!("assets/api.js")))
+        .route("/assets/draw.js", script(include_str!("assets/draw.js")))
+        .route("/assets/look-up.js", script(include_str!("assets/look-up.js")))
         .route("/assets/chart.js", script(include_str!("assets/chart.js")))
         .route("/assets/overview.js", script(include_str!("assets/overview.js")))
         .route("/assets/letters.js", script(include_str!("assets/letters.js")))
         .route("/healthz", get(api::health))
         .route("/metrics", get(api::metrics))
         .route("/api/status", get(api::status))
+        .route("/api/hosts", get(api::hosts))
+        .route("/api/patterns", get(api::patterns))
         .route("/api/history", get(api::history))
-        .route("/api/failed", get(api::failed))
-        .route("/api/failed/{action}", post(api::change_failed))
+        .route("/api/failed", get(review::failed))
+        .route("/api/failed/{action}", post(review::change_failed))
         .route("/api/{order}", post(api::steer))
         .layer(axum::middleware::from_fn_with_state(access, access::guard))
         .with_state(app.clone());

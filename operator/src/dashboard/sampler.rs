@@ -20,6 +20,8 @@ const LONGEST_LOOK: Duration = Duration::from_secs(10);
 pub(super) struct Sample {
     pub status: Status,
     pub totals: BTreeMap<String, u64>,
+    /// Milliseconds since 1970.
+    pub at: i64,
 }
 
 #[derive(Clone, Serialize)]
@@ -42,11 +44,12 @@ impl Sampler {
         loop {
             let start = Instant::now();
             let look = async {
-                anyhow::Ok(Sample { status: Status::take(crawl).await?, totals: crawl.store.totals().await? })
+                let (status, totals) = (Status::take(crawl).await?, crawl.store.totals().await?);
+                anyhow::Ok(Sample { status, totals, at: Utc::now().timestamp_millis() })
             };
             let sample = match tokio::time::timeout(LONGEST_LOOK, look).await {
                 Ok(Ok(sample)) => {
-                    let (mut points, at) = (self.points.locked(), Utc::now().timestamp_millis());
+                    let (mut points, at) = (self.points.locked(), sample.at);
                     points.retain(|point| at - point.at < SPAN);
                     points.push_back(Point { at, rate: sample.status.rate, backlog: sample.status.remaining });
                     Ok(Arc::new(sample))

@@ -1,39 +1,39 @@
-//! `leveret export`: the newest record of each task, as JSON Lines, CSV or Parquet.
+//! `leveret export`: the newest record of each task, as JSON, CSV, Parquet or SQLite.
 //!
-//! The files are read more than once, so that memory never holds the bodies. The first pass builds the
-//! `index`. For a `table`, the next finds the columns and their types. The last writes to the `target`.
+//! The files are read more than once, so that memory never holds the bodies. The first pass selects the
+//! records. For a `table`, the next finds the columns and their types. The last writes to the `target`.
 
 mod cell;
 mod csv;
-mod index;
+mod json;
 mod parquet;
+mod sqlite;
 mod table;
 mod target;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
-use std::io::{IsTerminal, Write};
+use std::io::IsTerminal;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use leveret_common::Crawl;
-use leveret_common::record::Outcome;
+use leveret_common::task::Runs;
 use leveret_common::text::{counted, thousands};
 use tracing::{info, warn};
 
-use index::{Runs, Selection};
-use table::Table;
+use table::{Layout, Table};
 use target::Target;
 
-use crate::results::Sources;
+use crate::results::{Outcomes, Selection, Sources};
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct ExportOptions {
     /// Folders of results, single files, or s3://BUCKET/PREFIX
     #[arg(value_name = "SOURCE", default_value = "results")]
     pub sources: Vec<String>,
-    /// `latest`, `all`, or a run's name, such as 2026-01-01T03:00:00Z
+    /// `latest`, `previous`, `all`, a date, or a name that `leveret runs` lists
     #[arg(long, default_value = "latest", value_parser = Runs::parse)]
     run: Runs,
     /// Which records to keep
@@ -48,32 +48,25 @@ pub struct ExportOptions {
     /// In CSV, leave text that starts like a formula as it is
     #[arg(long)]
     raw: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-enum Outcomes {
-    Fetched,
-    Skipped,
-    Failed,
-    All,
-}
-
-impl Outcomes {
-    fn include(self, outcome: Outcome) -> bool {
-        match self {
-            Self::Fetched => outcome == Outcome::Fetched,
-            Self::Skipped => outcome == Outcome::Skipped,
-            Self::Failed => outcome == Outcome::Failed,
-            Self::All => true,
-        }
-    }
+    /// A row for each item in JSON too, where otherwise it is one for each record
+    #[arg(long)]
+    items: bool,
+    /// One row for each value of this field: the one that was fetched last
+    #[arg(long, value_name = "FIELD")]
+    unique: Option<String>,
+    /// Replace the file of --to even if there is nothing to export
+    #[arg(long)]
+    allow_empty: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 enum Format {
     Jsonl,
+    /// One array
+    Json,
     Csv,
     Parquet,
+    Sqlite,
 }
 
 #[derive(Debug)]
@@ -92,6 +85,7 @@ impl ExportOptions {
         self.format.unwrap_or(match ending.as_ref().and_then(|ending| ending.to_str()) {
             Some("csv") => Format::Csv,
             Some("parquet" | "pq") => Format::Parquet,
+            Some("sqlite" | "sqlite3" | "db") => Format::Sqlite,
             _ => Format::Jsonl,
         })
     }
@@ -137,10 +131,14 @@ pub async fn export(options: &ExportOptions, crawl: Option<&str>) -> Result<Expo
     let promises_more = ["xlsx", "xls", "tsv", "gz", "zst", "zip"].contains(&ending.as_str());
     ensure!(
         options.format.is_some() || !promises_more,
-        "export writes no .{ending}; end --to in .jsonl, .csv or .parquet"
+        "export writes no .{ending}; end --to in .jsonl, .csv, .parquet or .sqlite"
     );
     let to_terminal = options.to.as_ref().is_none_or(|to| to.as_os_str() == "-") && std::io::stdout().is_terminal();
-    ensure!(!(to_terminal && options.format() == Format::Parquet), "Parquet is not text; pass --to FILE, or pipe it");
+    let is_binary = matches!(options.format(), Format::Parquet | Format::Sqlite);
+    ensure!(!(to_terminal && is_binary), "{:?} is not text; pass --to FILE, or pipe it", options.format());
+    if ending == "json" && options.format.is_none() {
+        warn!("this writes JSON Lines, with one object on each line; pass --format json for one array");
+    }
     let sources = Sources::gather(&options.sources).await?;
     let (options, crawl) = (options.clone(), crawl.unwrap_or_default().to_owned());
     let to = options.to.clone().filter(|to| to.as_os_str() != "-");
@@ -154,24 +152,32 @@ pub async fn export(options: &ExportOptions, crawl: Option<&str>) -> Result<Expo
 fn write(sources: &Sources, crawl: &str, options: &ExportOptions) -> Result<Exported> {
     let mut target = Target::open(options.to.as_deref(), sources)?;
     let selection = Selection::build(sources, crawl, options.run, options.outcome)?;
-    let mut rows = 0;
-    let written = match options.format() {
-        Format::Jsonl => selection.each(sources, |line| {
-            target.write_all(line)?;
-            rows += 1;
-            Ok(target.write_all(b"\n")?)
-        }),
-        format => {
-            let table = Table::survey(sources, &selection, options.outcome != Outcomes::Fetched)?;
-            rows = table.rows;
-            if rows == 0 && !selection.is_empty() {
-                tracing::warn!("the records hold no items; check the extract rules with `leveret try URL`");
-            }
-            match format {
-                Format::Csv => csv::write(&table, &mut target, options.raw),
-                _ => parquet::write(&table, &mut target),
-            }
+    let (format, unique) = (options.format(), options.unique.as_deref());
+    let is_json = matches!(format, Format::Jsonl | Format::Json);
+    let by_item = options.items || selection.itemized && (!is_json || unique.is_some_and(table::is_of_items));
+    let layout = Layout { by_item, failures: options.outcome != Outcomes::Fetched, unique };
+    let is_table = !is_json || by_item || unique.is_some();
+    let table = is_table.then(|| Table::survey(sources, &selection, layout)).transpose()?;
+
+    let no_items = || "the records hold no items; check the extract rules with `leveret try URL`".to_owned();
+    if let Some(why) =
+        selection.why_empty.clone().or(table.as_ref().filter(|table| table.rows == 0).map(|_| no_items()))
+    {
+        if let Some(name) = target.replaces().filter(|_| !options.allow_empty) {
+            bail!("nothing to export: {why}. {name} is left as it was; pass --allow-empty to replace it");
         }
+        warn!("nothing to export: {why}");
+    }
+    let mut rows = table.as_ref().map_or(0, |table| table.rows);
+    let written = match (&table, format) {
+        (Some(table), Format::Csv) => csv::write(table, &mut target, options.raw),
+        (Some(table), Format::Parquet) => parquet::write(table, &mut target),
+        (Some(table), Format::Sqlite) => sqlite::write(table, &mut target),
+        (table, _) => json::write(&mut target, format == Format::Json, |emit| match table {
+            Some(table) if by_item => table.each(|row| emit(json::object(table, row).as_bytes())),
+            Some(table) => table.each_with_record(|record, _| emit(record)),
+            None => selection.each(sources, |record| emit(record).map(|()| rows += 1)),
+        }),
     };
     target.finish(written)?;
     Ok(Exported { rows, crawl: selection.crawl, done_lines: selection.done_lines, damaged: selection.damaged })

@@ -3,10 +3,11 @@
 use std::collections::{HashMap, HashSet};
 
 use anyhow::{Context, Result, ensure};
+use leveret_common::fingerprint::Fingerprint;
+use leveret_common::text::{excerpt, nearest};
 
 use super::cell::{Cell, Kind, Members, Scalar};
-use super::index::Selection;
-use crate::results::Sources;
+use crate::results::{Selection, Sources};
 
 /// More than this means that data, such as a product's name, was used as a key.
 const MOST_COLUMNS: usize = 10_000;
@@ -46,6 +47,22 @@ enum Group {
     Fixed,
     Meta,
     Field,
+    /// `final_url` beside items.
+    Last,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Layout<'a> {
+    /// A row is an item, and not a record.
+    pub by_item: bool,
+    /// Adds the columns that explain skipped and failed tasks.
+    pub failures: bool,
+    pub unique: Option<&'a str>,
+}
+
+/// Whether a field's name can only be that of an item's field.
+pub(super) fn is_of_items(field: &str) -> bool {
+    !field.starts_with("meta.") && !matches!(field, "id" | "url" | "final_url")
 }
 
 type Value<'a> = (Group, &'a str, Option<Cell<'a>>);
@@ -60,25 +77,41 @@ pub(super) struct Column {
 pub(super) struct Table<'a> {
     pub columns: Vec<Column>,
     pub rows: u64,
-    positions: [HashMap<String, usize>; 3],
+    pub by_item: bool,
+    /// The numbers of the rows that `--unique` leaves out.
+    repeats: HashSet<u64>,
+    positions: [HashMap<String, usize>; 4],
     fixed: Vec<(&'static str, Scalar)>,
     sources: &'a Sources,
     selection: &'a Selection,
 }
 
 impl<'a> Table<'a> {
-    /// Reads the chosen records to find every column and its type. `failures` adds the columns that explain those.
-    pub(super) fn survey(sources: &'a Sources, selection: &'a Selection, failures: bool) -> Result<Self> {
-        let mut fixed = if selection.itemized { ITEM_COLUMNS.to_vec() } else { RECORD_COLUMNS.to_vec() };
-        let explains = |name: &str| matches!(name, "reason" | "detail") || (selection.itemized && name == "outcome");
+    /// Reads the chosen records to find every column and its type.
+    pub(super) fn survey(sources: &'a Sources, selection: &'a Selection, layout: Layout) -> Result<Self> {
+        let Layout { by_item, failures, unique } = layout;
+        let mut fixed = if by_item { ITEM_COLUMNS.to_vec() } else { RECORD_COLUMNS.to_vec() };
+        let explains = |name: &str| matches!(name, "reason" | "detail") || (by_item && name == "outcome");
         fixed.retain(|(name, _)| failures || !explains(name));
-        let mut table = Self { columns: Vec::new(), rows: 0, positions: Default::default(), fixed, sources, selection };
+        let mut table = Self {
+            columns: Vec::new(),
+            rows: 0,
+            by_item,
+            repeats: HashSet::new(),
+            positions: Default::default(),
+            fixed,
+            sources,
+            selection,
+        };
         for (name, scalar) in table.fixed.clone() {
             table.add(Group::Fixed, name, Kind::One(scalar));
         }
+        if by_item {
+            table.add(Group::Last, "final_url", Kind::One(Scalar::Text));
+        }
         let fixed = table.fixed.clone();
         selection.each(sources, |line| {
-            rows_of(line, &fixed, selection.itemized, |values| {
+            rows_of(line, &fixed, by_item, |values| {
                 table.rows += 1;
                 for (group, key, cell) in values {
                     let at = table.add(*group, key, Kind::One(Scalar::Unknown));
@@ -91,7 +124,38 @@ impl<'a> Table<'a> {
             })
         })?;
         table.arrange();
+        if let Some(field) = unique.filter(|_| table.rows > 0) {
+            table.repeats = table.find_repeats(field)?;
+            table.rows -= table.repeats.len() as u64;
+        }
         Ok(table)
+    }
+
+    /// Of rows with the same value, all but the one that was fetched last. A row with no value is like no other.
+    fn find_repeats(&self, field: &str) -> Result<HashSet<u64>> {
+        let named = |name: &str| self.columns.iter().position(|column| column.name == name);
+        let at =
+            self.positions[Group::Field as usize].get(field).copied().or_else(|| named(field)).with_context(|| {
+                let meant = nearest(field, self.columns.iter().map(|column| column.name.as_str())).unwrap_or_default();
+                format!("--unique: no row has a field `{}`; did you mean `{}`?", excerpt(field), excerpt(meant))
+            })?;
+        let (time, mut newest, mut repeats, mut number) = (named("fetched_at"), HashMap::new(), HashSet::new(), 0);
+        self.each(|row| {
+            let time = time.and_then(|time| row[time]?.string()?.parse::<chrono::DateTime<chrono::Utc>>().ok());
+            if let Some(cell) = row[at] {
+                let (kept_time, kept) =
+                    newest.entry(Fingerprint::digest(&[cell.0.as_bytes()])).or_insert((time, number));
+                if time > *kept_time {
+                    *kept_time = time;
+                    repeats.insert(std::mem::replace(kept, number));
+                } else if *kept != number {
+                    repeats.insert(number);
+                }
+            }
+            number += 1;
+            Ok(())
+        })?;
+        Ok(repeats)
     }
 
     fn add(&mut self, group: Group, key: &str, kind: Kind) -> usize {
@@ -113,7 +177,7 @@ impl<'a> Table<'a> {
             let wanted = match column.group {
                 Group::Meta => format!("meta.{key}"),
                 Group::Field if key.is_empty() || taken.contains(&key.to_lowercase()) => format!("item.{key}"),
-                Group::Fixed | Group::Field => key.clone(),
+                Group::Fixed | Group::Field | Group::Last => key.clone(),
             };
             let mut names = std::iter::once(wanted.clone()).chain((2..).map(|number| format!("{wanted}_{number}")));
             column.name = names.find(|name| taken.insert(name.to_lowercase())).unwrap_or_default();
@@ -123,14 +187,22 @@ impl<'a> Table<'a> {
 
     /// Visits each row, with a cell for each column.
     pub(super) fn each(&self, mut visit: impl FnMut(&[Option<Cell>]) -> Result<()>) -> Result<()> {
+        self.each_with_record(|_, row| visit(row))
+    }
+
+    pub(super) fn each_with_record(&self, mut visit: impl FnMut(&[u8], &[Option<Cell>]) -> Result<()>) -> Result<()> {
+        let mut numbers = 0..;
         self.selection.each(self.sources, |line| {
-            rows_of(line, &self.fixed, self.selection.itemized, |values| {
+            rows_of(line, &self.fixed, self.by_item, |values| {
+                if numbers.next().is_some_and(|number| self.repeats.contains(&number)) {
+                    return Ok(());
+                }
                 let mut row = vec![None; self.columns.len()];
                 for (group, key, cell) in values {
                     let at = self.positions[*group as usize].get(*key);
                     row[*at.context("a source changed during the export; run it again")?] = *cell;
                 }
-                visit(&row)
+                visit(line, &row)
             })
         })
     }
@@ -155,6 +227,7 @@ fn rows_of(
         shared.extend(rest.map(|(key, cell)| (Group::Field, key.as_str(), *cell)));
         return visit(&shared);
     }
+    shared.push((Group::Last, "final_url", record.get("final_url")));
     let items = record.get("items").map(Cell::elements).unwrap_or_default();
     if items.is_empty() && record.get("outcome").and_then(Cell::string).is_some_and(|outcome| outcome != "fetched") {
         return visit(&shared);

@@ -22,6 +22,8 @@ struct Pending {
     file: File,
     temporary: TempPath,
     path: PathBuf,
+    /// A file with content is there already.
+    replaces: bool,
 }
 
 fn folder_of(path: &Path) -> &Path {
@@ -45,16 +47,22 @@ impl Target {
         if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
             return Ok(Self::new(File::create(&path).with_context(unwritable)?, name, None));
         }
+        let replaces = existing.as_ref().is_some_and(|existing| existing.len() > 0);
         // The umask narrows these, as for any new file.
         let permissions = existing.map_or(Permissions::from_mode(0o666), |existing| existing.permissions());
         let temporary =
             tempfile::Builder::new().prefix(".export-").permissions(permissions).tempfile_in(folder_of(&path));
         let (file, temporary) = temporary.with_context(unwritable)?.into_parts();
-        Ok(Self::new(file.try_clone()?, name, Some(Pending { file, temporary, path })))
+        Ok(Self::new(file.try_clone()?, name, Some(Pending { file, temporary, path, replaces })))
     }
 
     fn new(output: impl Write + Send + 'static, name: String, pending: Option<Pending>) -> Self {
         Self { output: BufWriter::with_capacity(256 * 1024, Box::new(output)), name, pending, failure: None }
+    }
+
+    /// The name of the file, if finishing would replace content.
+    pub(super) fn replaces(&self) -> Option<&str> {
+        self.pending.as_ref().filter(|pending| pending.replaces).map(|_| self.name.as_str())
     }
 
     /// Puts the file in place if `written` is a success. A reader that has left, as `head` does, is no failure.
@@ -66,7 +74,7 @@ impl Target {
             Some(_) => written.with_context(unwritable)?,
             None => written?,
         }
-        let Some(Pending { file, temporary, path }) = self.pending else { return Ok(()) };
+        let Some(Pending { file, temporary, path, .. }) = self.pending else { return Ok(()) };
         file.sync_all().with_context(unwritable)?;
         temporary.persist(&path).with_context(|| format!("cannot put {} in place", self.name))?;
         File::open(folder_of(&path)).and_then(|folder| folder.sync_all()).with_context(unwritable)

@@ -1,4 +1,5 @@
 use std::fs;
+use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 
 use ::parquet::file::reader::{FileReader, SerializedFileReader};
@@ -80,8 +81,11 @@ async fn the_newest_record_is_taken_and_then_filtered() {
         (&[][..], &[0][..]),
         (&["--run", "all"], &[0, 3]),
         (&["--run", FIRST], &[2, 3]),
+        (&["--run", "previous"], &[2, 3]),
+        (&["--run", "2026-01-01"], &[2, 3]),
+        (&["--run", "2026-01-02"], &[0]),
         (&["--outcome", "all"], &[0, 5]),
-        (&["--outcome", "skipped"], &[]),
+        (&["--outcome", "skipped", "--allow-empty"], &[]),
     ] {
         assert_eq!(results.text("out", more).await, expected.iter().map(|at| &*lines[*at]).collect::<String>());
     }
@@ -162,11 +166,11 @@ async fn csv_has_a_row_for_each_item_and_runs_no_formula() {
     let short = |text: String| text.replace(&"0".repeat(31), "").replace(FIRST, "T");
     assert_eq!(
         short(results.text("out.csv", &["--outcome", "all"]).await),
-        "id,url,fetched_at,item_index,outcome,reason,meta.sku,item.url,n,'@at\n\
-         1,u,T,0,fetched,,,'=1+1,-2.5,\n1,u,T,1,fetched,,,,-3,\"[\"\"a\"\"]\"\n3,u,T,,failed,dns,A,,,\n"
+        "id,url,fetched_at,item_index,outcome,reason,meta.sku,item.url,n,'@at,final_url\n\
+         1,u,T,0,fetched,,,'=1+1,-2.5,,\n1,u,T,1,fetched,,,,-3,\"[\"\"a\"\"]\",\n3,u,T,,failed,dns,A,,,,\n"
     );
     let raw = short(results.text("out.csv", &["--raw"]).await);
-    assert!(raw.starts_with("id,url,fetched_at,item_index,item.url,n,@at\n1,u,T,0,=1+1,"), "{raw}");
+    assert!(raw.starts_with("id,url,fetched_at,item_index,item.url,n,@at,final_url\n1,u,T,0,=1+1,"), "{raw}");
 }
 
 #[tokio::test]
@@ -189,9 +193,49 @@ async fn parquet_has_real_types_across_row_groups() {
     let rows: Vec<String> = reader.into_iter().map(|row| row.unwrap().to_string()).collect();
     assert!(rows[0].contains("fetched_at: 2026-01-01 00:00:00"), "{}", rows[0]);
     assert!(
-        rows[98].ends_with(r#"n: 1, x: 1.0, ok: true, tags: ["a", null], mixed: "1", rows: "[{"a":1}]"}"#),
+        rows[98]
+            .ends_with(r#"n: 1, x: 1.0, ok: true, tags: ["a", null], mixed: "1", rows: "[{"a":1}]", final_url: null}"#),
         "{}",
         rows[98]
     );
-    assert!(rows[99].ends_with(r#"n: null, x: 2.5, ok: null, tags: [], mixed: ""one"", rows: null}"#), "{}", rows[99]);
+    assert!(
+        rows[99].ends_with(r#"n: null, x: 2.5, ok: null, tags: [], mixed: ""one"", rows: null, final_url: null}"#),
+        "{}",
+        rows[99]
+    );
+}
+
+fn shop() -> Results {
+    let later = "2026-01-01T05:00:00Z";
+    Results::of(&[
+        record(1, FIRST, json!({"final_url": "f", "fetched_at": later, "items": [{"sku": "A", "n": 2}, {"n": 3}]})),
+        record(2, FIRST, json!({"final_url": "f", "items": [{"sku": "A", "n": 1}, {"sku": "B\"'", "n": 4}, {"n": 5}]})),
+    ])
+}
+
+#[tokio::test]
+async fn json_has_records_or_items_and_unique_keeps_the_latest() {
+    let results = shop();
+    let array = async |more: &[&str]| {
+        serde_json::from_str::<Vec<Value>>(&results.text("out", &[&["--format", "json"], more].concat()).await).unwrap()
+    };
+    let numbers = |rows: Vec<Value>| rows.iter().map(|row| row["n"].as_u64().unwrap()).collect::<Vec<_>>();
+    assert_eq!(array(&[]).await[1]["items"][2]["n"], 5);
+    assert_eq!(array(&["--items"]).await[0]["final_url"], "f");
+    assert_eq!(numbers(array(&["--items"]).await), [2, 3, 1, 4, 5]);
+    assert_eq!(numbers(array(&["--unique", "sku"]).await), [2, 3, 4, 5]);
+    assert_eq!(array(&["--unique", "final_url"]).await, array(&[]).await[..1]);
+    assert_eq!(array(&["--outcome", "failed", "--allow-empty"]).await, [] as [Value; 0]);
+    assert_eq!(results.text("out.json", &["--items"]).await.lines().count(), 5);
+    assert!(results.export("out", &["--unique", "skew"]).await.unwrap_err().to_string().contains("did you mean `sku`"));
+}
+
+#[tokio::test]
+async fn sqlite_has_typed_columns() {
+    let results = shop();
+    results.export("out.sqlite", &[]).await.unwrap();
+    let database = rusqlite::Connection::open(results.path("out.sqlite")).unwrap();
+    let query = "SELECT sum(n), typeof(n), max(sku), count(sku) FROM items";
+    let row: (i64, String, String, i64) = database.query_row(query, [], |row| row.try_into()).unwrap();
+    assert_eq!(row, (15, "integer".to_owned(), "B\"'".to_owned(), 3));
 }

@@ -1,5 +1,7 @@
-//! Reads what the workers have stored: `source` finds the files, and [`scan`] goes through their records.
+//! Reads what the workers have stored: `source` finds the files, [`scan`] goes through their records, and
+//! `selection` picks the newest of each task.
 
+mod selection;
 mod source;
 
 use std::borrow::Cow;
@@ -12,6 +14,7 @@ use leveret_common::task::Run;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+pub(crate) use selection::{Outcomes, Selection};
 pub(crate) use source::Sources;
 
 const MOST_WARNINGS: u64 = 5;
@@ -27,6 +30,7 @@ pub(crate) struct Head {
     pub fetched_at: i64,
     pub outcome: Outcome,
     pub itemized: bool,
+    pub items: u64,
     /// The index of its file among the sources, and its line.
     pub place: (u32, u64),
 }
@@ -97,9 +101,10 @@ fn parse(bytes: &[u8], place @ (_, line): (u32, u64)) -> Result<Option<Head>> {
     );
     Ok(stored.and_then(|stored| {
         Some(Head {
-            run: Run(DateTime::parse_from_rfc3339(&stored.run).ok()?.timestamp()),
+            run: Run::parse(&stored.run)?,
             fetched_at: DateTime::parse_from_rfc3339(&stored.fetched_at).ok()?.timestamp_micros(),
             itemized: stored.itemized || !stored.items.is_empty(),
+            items: stored.items.len() as u64,
             crawl: stored.crawl,
             id: stored.id,
             forced_id: stored.forced_id,

@@ -1,22 +1,29 @@
 //! `leveret status`: how far a crawl is, and what holds it up.
 
+mod bounds;
 mod pace;
 mod tallies;
 mod text;
+mod warnings;
 
 use std::collections::BTreeSet;
 use std::io::IsTerminal;
 use std::time::Duration;
 
 use anyhow::Result;
+use chrono::{DateTime, SecondsFormat};
 use leveret_common::progress::{self, Progress, Snapshot};
 use leveret_common::store::{Limits, Report};
 use leveret_common::task::Run;
+use leveret_common::text::counted;
 use leveret_common::{Crawl, Error, losses};
 use serde::Serialize;
+use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
+pub use bounds::Bounds;
 pub(crate) use pace::HostPace;
+pub(crate) use tallies::CAUSES;
 use tallies::Tallies;
 
 use crate::show::{Format, json, say};
@@ -24,6 +31,8 @@ use crate::show::{Format, json, say};
 const HOSTS: usize = 50;
 /// Hosts to look through for the largest backlogs. Those with parked tasks are found in any case.
 const HOST_SAMPLE: usize = 10_000;
+/// A worker reports twice a second. After this many milliseconds without a report, its last one is not believed.
+const SILENT_AFTER: u64 = 3000;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Status {
@@ -58,8 +67,61 @@ pub struct Status {
     pub(crate) missing_dead_letters: u64,
     /// What holds the workers up, each with its remedy.
     pub(crate) waiting_for: BTreeSet<String>,
+    /// What keeps the whole crawl from moving, if something does. There is then no time left.
+    pub(crate) held_by: Option<String>,
+    /// Workers that died in this run.
+    pub(crate) lost_workers: Vec<Lost>,
+    /// With no rules or parser, the pages fetched.
+    pub(crate) items: u64,
+    pub warnings: Vec<String>,
     #[serde(flatten)]
     pub(crate) tallies: Tallies,
+    /// Tasks that failed in this run and have not been tried again.
+    #[serde(skip)]
+    still_failed: u64,
+    /// The current run, and the one before it.
+    #[serde(skip)]
+    pub(crate) runs: [Run; 2],
+    #[serde(skip)]
+    pub(crate) newest_items: Vec<Value>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct Lost {
+    #[serde(flatten)]
+    report: Report,
+    last_seen: String,
+}
+
+impl Lost {
+    fn new(report: Report) -> Self {
+        let seen = DateTime::from_timestamp_millis(report.seen as i64).unwrap_or_default();
+        let report = Report { state: "lost".to_owned(), rate: 0.0, in_flight: 0, held: 0, ..report };
+        Self { report, last_seen: seen.to_rfc3339_opts(SecondsFormat::Secs, true) }
+    }
+}
+
+fn held_by(workers: &[Report], hosts: &[HostPace], remaining: u64) -> Option<String> {
+    let all = |is_so: fn(&Report) -> bool| workers.iter().all(is_so);
+    let failing: Vec<_> = hosts.iter().filter(|host| host.failing.is_some()).collect();
+    if all(|worker| worker.state == "silent") {
+        Some("no worker has reported in the last seconds".to_owned())
+    } else if all(|worker| matches!(&*worker.state, "output_stalled" | "silent")) {
+        Some("the output cannot be written".to_owned())
+    } else if let [first, rest @ ..] = &failing[..]
+        && failing.iter().map(|host| host.backlog).sum::<u64>() * 2 > remaining
+    {
+        let others = if rest.is_empty() {
+            String::new()
+        } else {
+            format!(", as with {}", counted(rest.len() as u64, "other host"))
+        };
+        Some(format!("{} is down ({}){others}", first.host, first.failing.as_deref().unwrap_or_default()))
+    } else {
+        let error = workers.iter().find_map(|worker| worker.last_error.as_ref());
+        let is_failing = all(|worker| worker.last_error.is_some() || worker.rate == 0.0);
+        error.filter(|_| is_failing).map(|error| format!("nothing succeeds; the latest error is {error}"))
+    }
 }
 
 impl Status {
@@ -72,10 +134,16 @@ impl Status {
     async fn without_broker(crawl: &Crawl) -> Result<Self> {
         let snapshot = Snapshot { survey: crawl.store.survey().await?, ..Snapshot::default() };
         let status = Self::of(crawl, snapshot, Progress::Working).await?;
-        Ok(Self { state: "unknown", time_left_s: None, bottleneck: None, ..status })
+        Ok(Self { state: "unknown", time_left_s: None, bottleneck: None, held_by: None, ..status })
     }
 
-    async fn of(crawl: &Crawl, snapshot: Snapshot, progress: Progress) -> Result<Self> {
+    async fn of(crawl: &Crawl, mut snapshot: Snapshot, progress: Progress) -> Result<Self> {
+        let now = snapshot.survey.now;
+        for worker in
+            snapshot.survey.workers.iter_mut().filter(|worker| worker.beat > 0 && worker.seen + SILENT_AFTER < now)
+        {
+            (worker.state, worker.rate) = ("silent".to_owned(), 0.0);
+        }
         let (survey, depths, finished) = (&snapshot.survey, &snapshot.depths, progress == Progress::Finished);
         let sum = |count: fn(&Report) -> u64| survey.workers.iter().map(count).sum::<u64>();
         let (held, in_flight) = (sum(|worker| worker.held), sum(|worker| worker.in_flight));
@@ -83,7 +151,7 @@ impl Status {
         let remaining = if finished { 0 } else { snapshot.unfinished().max(in_flight) };
 
         let limits = Limits::from_json(survey.limits.as_deref());
-        let (hosts, _) = crawl.store.busiest_hosts(survey.run, HOSTS, HOST_SAMPLE).await?;
+        let (hosts, _) = crawl.store.busiest_hosts(survey.run, "", HOSTS, HOST_SAMPLE).await?;
         let hosts: Vec<HostPace> = hosts.into_iter().map(|host| HostPace::new(host, &limits)).collect();
         let state = match progress {
             _ if survey.paused => "paused",
@@ -93,12 +161,16 @@ impl Status {
             Progress::Working if survey.workers.is_empty() => "no_workers",
             Progress::Working => "running",
         };
+        let held_by =
+            (state == "running" && remaining > 0).then(|| held_by(&survey.workers, &hosts, remaining)).flatten();
+        let notes = crawl.store.notes(survey.run).await?;
+        let count = |name: &str| notes.tallies.get(name).copied();
         let (time_left_s, bottleneck) = match progress {
             Progress::Doubtful(left) => (Some(left.as_secs() + 1), None),
-            Progress::Working if state == "running" => pace::time_left(remaining, rate, &hosts),
+            Progress::Working if state == "running" && held_by.is_none() => pace::time_left(remaining, rate, &hosts),
             _ => (None, None),
         };
-        Ok(Self {
+        let status = Self {
             ready: depths.total_ready(),
             waiting: depths.total_waiting() + survey.packed + held.saturating_sub(in_flight),
             fetched: survey.fetched,
@@ -113,7 +185,14 @@ impl Status {
             missing: survey.missing,
             missing_dead_letters: survey.missing_letters,
             waiting_for: survey.workers.iter().flat_map(|worker| worker.waiting_for.clone()).collect(),
-            tallies: Tallies::new(crawl.store.tallies(survey.run).await?),
+            held_by,
+            runs: [survey.run, survey.previous],
+            lost_workers: crawl.store.lost_workers(survey.run).await?.into_iter().map(Lost::new).collect(),
+            items: count("count:itemized").map_or(survey.fetched, |_| count("count:items").unwrap_or(0)),
+            warnings: Vec::new(),
+            tallies: Tallies::new(&notes.tallies),
+            still_failed: survey.failed.saturating_sub(survey.revived),
+            newest_items: notes.items.iter().filter_map(|item| serde_json::from_str(item).ok()).collect(),
             workers: snapshot.survey.workers,
             in_flight,
             finished,
@@ -123,7 +202,12 @@ impl Status {
             time_left_s,
             bottleneck,
             hosts,
-        })
+        };
+        Ok(Self { warnings: warnings::find(&status, &notes), ..status })
+    }
+
+    fn ended(&self) -> u64 {
+        self.fetched + self.skipped + self.still_failed
     }
 
     /// What to tell the user if the broker has deleted anything.

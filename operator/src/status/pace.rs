@@ -15,6 +15,8 @@ pub(crate) struct HostPace {
     pub limited_by: String,
     /// Tasks wait for it in the broker, or it has been slowed down.
     pub throttled: bool,
+    /// The reason of its last failure, if it is down or has never answered.
+    pub failing: Option<String>,
 }
 
 impl HostPace {
@@ -40,8 +42,12 @@ impl HostPace {
         let lowest = bounds.into_iter().filter_map(|(rate, why)| Some((rate?, why))).min_by(|a, b| a.0.total_cmp(&b.0));
         let blocked = (state.blocked_ms / 1000.0).ceil() as u64;
         let (rate, why) = lowest.unzip();
+        // A host that asks for a pause is up, and says itself how long that will take.
+        let failing = state.failing.filter(|reason| !reason.starts_with("http_") || blocked == 0 || state.down);
+        let rate = rate.filter(|_| failing.is_none() && !state.down);
         let limited_by = match why {
             _ if state.given_up => "nothing: it was given up on".to_owned(),
+            _ if failing.is_some() && !state.down => "failing to answer".to_owned(),
             _ if state.down => "being down; --host-give-up ends the wait".to_owned(),
             _ if blocked > 0 => format!("its Retry-After, for another {}", rough_time(blocked)),
             why => why.unwrap_or_else(|| "nothing".to_owned()),
@@ -53,6 +59,7 @@ impl HostPace {
             host: state.host,
             rate,
             limited_by,
+            failing,
         }
     }
 }

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use leveret_common::text::thousands;
+use leveret_common::text::{counted, thousands};
 use serde::Serialize;
 
 use crate::show::table;
 
 /// Each cause, what it means, and how to have those links after all.
-const CAUSES: [(&str, &str); 7] = [
+pub(crate) const CAUSES: [(&str, &str); 8] = [
     ("scope", "on other hosts; see a rule's `domains`"),
     ("rule", "no follow rule takes them"),
     ("nofollow", "marked so; see --ignore-nofollow"),
@@ -16,6 +16,7 @@ const CAUSES: [(&str, &str); 7] = [
     ("budget", "beyond --host-budget"),
     ("trap", "they look like a trap; see --ignore-traps"),
     ("limit", "beyond --max-links on their page"),
+    ("dropped", "by `leveret queue drop`"),
 ];
 const CUTS: [(&str, &str); 2] = [
     ("markup", "pages of which selectors saw only the start; raise --memory-budget"),
@@ -25,6 +26,8 @@ const CUTS: [(&str, &str); 2] = [
 #[derive(Clone, Debug, Default, Serialize)]
 pub(crate) struct Tallies {
     pub fields: BTreeMap<String, Field>,
+    /// Pages on which a rule's `each` matched nothing, so that it gave no item.
+    pub pages_without_match: u64,
     /// Links, by cause. One that is on many pages counts once for each.
     pub not_followed: BTreeMap<String, u64>,
     pub cut: BTreeMap<String, u64>,
@@ -37,14 +40,15 @@ pub(crate) struct Field {
 }
 
 impl Tallies {
-    pub(super) fn new(counts: BTreeMap<String, u64>) -> Self {
+    pub(super) fn new(counts: &BTreeMap<String, u64>) -> Self {
         let mut tallies = Self::default();
-        for (name, count) in counts {
+        for (name, &count) in counts {
             match name.split_once(':').map(|(kind, what)| (kind, what.to_owned())) {
                 Some(("tried", field)) => tallies.fields.entry(field).or_default().tried = count,
                 Some(("empty", field)) => tallies.fields.entry(field).or_default().empty = count,
                 Some(("link", cause)) => _ = tallies.not_followed.insert(cause, count),
                 Some(("cut", what)) => _ = tallies.cut.insert(what, count),
+                Some(("page", what)) if what == "no_match" => tallies.pages_without_match = count,
                 _ => {}
             }
         }
@@ -59,6 +63,8 @@ impl Tallies {
         };
         let tables = [
             (!self.fields.is_empty()).then(|| table(["field", ">empty", ">of", ">"], self.fields.iter().map(field))),
+            (self.pages_without_match > 0)
+                .then(|| format!("  `each` matched nothing on {}.\n", counted(self.pages_without_match, "page"))),
             explained(["not followed", ">links", ""], &self.not_followed, &CAUSES),
             explained(["cut", ">count", ""], &self.cut, &CUTS),
         ];

@@ -8,6 +8,7 @@ use crate::show::{labelled, table};
 impl Status {
     fn headline(&self) -> String {
         let crawl = if self.name.is_empty() { "The crawl".to_owned() } else { format!("The crawl `{}`", self.name) };
+        let held = self.held_by.as_ref().map(|cause| format!("is running, but held up: {}", printable(cause)));
         let state = match self.state {
             "unseeded" => "has no seeds yet; add some with `leveret enqueue`",
             "paused" => "is paused; `leveret resume` goes on",
@@ -17,8 +18,9 @@ impl Status {
             "settling" => "looks finished, but the ledger cannot vouch for that, so it waits to be sure",
             "unknown" => "is in an unknown state, since RabbitMQ cannot be asked; this is what Redis knows",
             "finished" if self.losses().is_some() => "has ended, but it is not whole",
+            "finished" if !self.warnings.is_empty() => "has finished, with warnings",
             "finished" => "has finished",
-            _ => "is running",
+            _ => held.as_deref().unwrap_or("is running"),
         };
         let run = self.run.as_ref().map(|run| format!(" (run {run})")).unwrap_or_default();
         format!("{crawl}{run} {state}.\n")
@@ -38,6 +40,7 @@ impl Status {
             ("skipped", format!("{:>11}", thousands(self.skipped))),
             ("failed", format!("{:>11}{hint}", thousands(self.failed))),
         ];
+        lines.extend((self.items != self.fetched).then(|| ("items", format!("{:>11}", thousands(self.items)))));
         let missing = self.missing + self.missing_dead_letters;
         lines.extend((missing > 0).then(|| ("missing", format!("{:>11}", thousands(missing)))));
         lines
@@ -45,7 +48,8 @@ impl Status {
 
     fn troubles(&self) -> String {
         let waits = self.waiting_for.iter().map(|cause| format!("Workers are waiting: {}.", printable(cause)));
-        self.losses().into_iter().chain(waits).map(|trouble| format!("\n{trouble}\n")).collect()
+        let warnings = self.warnings.iter().map(|warning| format!("Warning: {warning}"));
+        self.losses().into_iter().chain(waits).chain(warnings).map(|trouble| format!("\n{trouble}\n")).collect()
     }
 
     /// What `leveret crawl` prints at its end.
@@ -55,7 +59,7 @@ impl Status {
         self.headline() + &labelled(lines) + &self.tallies.text() + &self.troubles()
     }
 
-    pub(super) fn text(&self) -> String {
+    pub(crate) fn text(&self) -> String {
         let counts = [("ready", self.ready), ("waiting", self.waiting), ("in flight", self.in_flight)];
         let mut lines: Vec<_> =
             counts.iter().map(|(label, count)| (*label, format!("{:>11}", thousands(*count)))).collect();
@@ -93,6 +97,13 @@ impl Status {
                 "\n{}",
                 table(["worker", "state", ">in flight", ">fetched", ">failed", ">a second", ">up"], rows)
             );
+        }
+        if !self.lost_workers.is_empty() {
+            let rows = self
+                .lost_workers
+                .iter()
+                .map(|lost| [lost.report.id.clone(), lost.last_seen.clone(), thousands(lost.report.fetched)]);
+            text += &format!("\n{}", table(["lost worker", "last seen", ">fetched"], rows));
         }
         text + &self.tallies.text()
     }

@@ -10,6 +10,7 @@ use clap::value_parser;
 use encoding_rs::Encoding;
 use leveret_common::Crawl;
 use leveret_common::settings::SiteOptions;
+use leveret_common::task::Run;
 use leveret_common::text::{counted, thousands};
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
@@ -53,6 +54,8 @@ fn encoding(name: &str) -> Result<&'static Encoding, String> {
     found.ok_or_else(|| "expected a name such as utf-8, windows-1252, utf-16le, gbk or shift_jis".to_owned())
 }
 
+type OnBegin = Box<dyn FnOnce(Run) + Send + Sync>;
+
 /// Seeds that were found to exist, and how to bring them in.
 pub struct Enqueue {
     sources: Vec<Source>,
@@ -61,6 +64,8 @@ pub struct Enqueue {
     /// Every seed goes to the lowest queue, because the crawl's order is not by priority.
     pub flat: bool,
     pub shows_progress: bool,
+    /// Is told the run that the seeds go into, before the first of them does.
+    pub on_begin: Option<OnBegin>,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -90,7 +95,14 @@ impl Enqueue {
             let is_seed = sources.iter().any(|source| source.is_file(&path));
             ensure!(!is_seed, "--duplicates would overwrite the seed file {}; name another file", path.display());
         }
-        Ok(Self { sources, options: options.clone(), site: site.clone(), flat: false, shows_progress: true })
+        Ok(Self {
+            sources,
+            options: options.clone(),
+            site: site.clone(),
+            flat: false,
+            shows_progress: true,
+            on_begin: None,
+        })
     }
 
     /// `signal` ends it early, after what has been sent is confirmed.

@@ -21,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{error, info, warn};
 
 use super::source::{self, Item, Read, Seed};
-use super::{Enqueue, EnqueueOptions, Enqueued};
+use super::{Enqueue, EnqueueOptions, Enqueued, OnBegin};
 
 const BATCH: usize = 1000;
 /// After a signal, the batches that were sent get this long to be confirmed.
@@ -41,9 +41,10 @@ struct Pipeline {
     duplicates: Option<BufWriter<File>>,
     counts: Enqueued,
     said_full: bool,
+    on_begin: Option<OnBegin>,
 }
 
-pub(super) async fn run(job: Enqueue, crawl: &Crawl, signal: &CancellationToken) -> Result<Enqueued> {
+pub(super) async fn run(mut job: Enqueue, crawl: &Crawl, signal: &CancellationToken) -> Result<Enqueued> {
     let create =
         |path: &std::path::PathBuf| File::create(path).with_context(|| format!("cannot write {}", path.display()));
     let mut pipeline = Pipeline {
@@ -58,6 +59,7 @@ pub(super) async fn run(job: Enqueue, crawl: &Crawl, signal: &CancellationToken)
         duplicates: job.options.duplicates.as_ref().map(create).transpose()?.map(BufWriter::new),
         counts: Enqueued { marked_done: job.options.mark_done.then_some(0), ..Enqueued::default() },
         said_full: false,
+        on_begin: job.on_begin.take(),
     };
     let items = source::start(job, crawl.ignored_params.clone(), pipeline.bar.clone());
     let mut result = signal.run_until_cancelled(pipeline.drive(items)).await;
@@ -123,7 +125,11 @@ impl Pipeline {
     async fn run(&mut self) -> Result<Run> {
         Ok(match &mut self.begun {
             Some((run, _)) => *run,
-            none => none.insert(intake::begin(&self.hasty, self.options.fresh).await?).0,
+            none => {
+                let run = none.insert(intake::begin(&self.hasty, self.options.fresh).await?).0;
+                self.on_begin.take().into_iter().for_each(|tell| tell(run));
+                run
+            }
         })
     }
 

@@ -98,10 +98,10 @@ fn refuse_other_formats(first: &str) -> Result<()> {
         !first.contains('\0'),
         "it is not UTF-8 text; save it as UTF-8, or name its encoding with --encoding, such as utf-16le"
     );
-    let is_array =
-        first.strip_prefix('[').is_some_and(|rest| matches!(trim(rest).chars().next(), None | Some('{' | '"' | ']')));
-    ensure!(!is_array, "it is a JSON array; put one seed on each line, as `jq -c '.[]'` does");
-    ensure!(first != "{", "it is JSON over many lines; put one task on each line, as `jq -c .` does");
+    ensure!(
+        first != "{",
+        "it is JSON over many lines; make it one array, or put one task on each line as `jq -c .` does"
+    );
     ensure!(!first.starts_with("{\\rtf"), "it is rich text; save it as plain text");
     let is_markup = first.starts_with('<') && first.contains(['>', '?', '!', '=']) && !has_scheme(&first[1..]);
     ensure!(!is_markup || address::is_address(first), "it is XML or HTML; for a sitemap or a feed, pass --sitemap");

@@ -1,9 +1,11 @@
-//! Reads seed files: text, JSON Lines, CSV and TSV, gzipped or not, in constant memory.
+//! Reads seed files: text, JSON Lines, a JSON array, CSV and TSV, gzipped or not, in constant memory.
 //!
-//! `input` turns bytes into text, and `lines` cuts it up. `layout` looks at the first lines and decides between a
-//! `list`, with a seed on each line, and a `table`, whose rows come from `row`. `address` judges a single URL.
+//! `input` turns bytes into text. Unless that is an `array`, `lines` cuts it up, and
+//! `layout` decides from the first lines between a `list`, with a seed on each line, and a `table`,
+//! whose rows come from `row`. `address` judges a single URL.
 
 pub(crate) mod address;
+mod array;
 pub(crate) mod input;
 mod layout;
 pub(crate) mod lines;
@@ -68,7 +70,12 @@ pub(crate) fn read(
     emit: &mut dyn FnMut(Entry) -> ControlFlow<()>,
 ) -> Result<()> {
     let read_all = || {
-        let mut lines = Lines::new(input::decode(input::unpack(input)?, options.encoding), options.encoding.is_some());
+        let text = input::decode(input::unpack(input)?, options.encoding);
+        let (is_array, text) = array::detect(text).map_err(input::explain)?;
+        if is_array {
+            return array::read(text, emit);
+        }
+        let mut lines = Lines::new(text, options.encoding.is_some());
         let flow = match layout::decide(&mut lines, name, options.column.as_deref())? {
             Layout::List { skip } => {
                 lines.advance(skip);

@@ -152,7 +152,6 @@ fn a_named_encoding_is_used_unless_the_file_has_a_mark() {
 fn other_formats_get_one_message() {
     check("s.xlsx", b"PK\x03\x04\n\n", &["~save the sheet as CSV"]);
     check("s.xml", "<?xml version=\"1.0\"?>\n<urlset>", &["~--sitemap"]);
-    check("s.json", "[\n\"https://a.example/\"\n]", &["~JSON array"]);
     check("s.txt", utf16("a.example\nb.example"), &["~--encoding"]);
 }
 
@@ -236,4 +235,14 @@ proptest! {
         });
         prop_assert!(result.err().is_none_or(|error| error.to_string().contains(name)));
     }
+}
+
+#[test]
+fn a_json_array_is_read_however_it_is_laid_out() {
+    check("s.json", "\u{feff}[\r\n  \"https://a.example/\",\r\n  {\r\n \"url\": \"b.example/\"}\r\n]\r\n", &[A, B]);
+    check("s.json", r#"[{"url": "https://a.example/", "priority": "5"}, 7, "b.example/"]"#, &[A, "~2: an element", B]);
+    check("s.json", r#"["https://a.example/", "https://b"#, &[A, "~its JSON array is broken"]);
+    check("s.json", "[]", &[]);
+    let long = format!("[{}]", vec![format!("\"{A}\""); 60_000].join(","));
+    assert_eq!(seeds("s.json", long), vec![A; 60_000]);
 }

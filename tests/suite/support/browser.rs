@@ -22,7 +22,7 @@ impl Browser {
         arguments.push(format!("--user-data-dir={}", rig.path("profile").display()));
         // Chromium will not start as root with its sandbox.
         arguments.extend(rustix::process::geteuid().is_root().then(|| "--no-sandbox".to_owned()));
-        let options = json!({ "capabilities": { "alwaysMatch": { "goog:chromeOptions": { "binary": chromium, "args": arguments } } } });
+        let options = json!({ "capabilities": { "alwaysMatch": { "acceptInsecureCerts": true, "goog:chromeOptions": { "binary": chromium, "args": arguments } } } });
         let (status, answer) = http(port, "POST /session", &options.to_string());
         assert_eq!(status, 200, "{answer}");
         let session = serde_json::from_str::<Value>(&answer).unwrap()["value"]["sessionId"].as_str()?.to_owned();
@@ -40,6 +40,35 @@ impl Browser {
 
     pub(crate) fn script(&self, script: &str) -> Value {
         self.post("execute/sync", json!({ "script": script, "args": [] })).unwrap()
+    }
+
+    #[track_caller]
+    pub(crate) fn await_script(&self, condition: &str) {
+        until(condition, || self.script(&format!("return Boolean({condition})")) == true);
+    }
+
+    /// `back` or `refresh`.
+    pub(crate) fn go(&self, step: &str) {
+        self.post(step, json!({})).unwrap();
+    }
+
+    /// A command of Chromium's DevTools protocol.
+    pub(crate) fn devtools(&self, command: &str, params: Value) {
+        self.post("goog/cdp/execute", json!({ "cmd": command, "params": params })).unwrap();
+    }
+
+    /// Presses the mouse's button over an element, and lets go after `meanwhile` without moving.
+    pub(crate) fn hold(&self, selector: &str, meanwhile: impl FnOnce()) {
+        let place = self.script(&format!(
+            "const box = document.querySelector({selector:?}).getBoundingClientRect(); return [box.x + 9, box.y + 9]"
+        ));
+        let mouse = |kind: &str| {
+            let event = json!({ "type": kind, "x": place[0], "y": place[1], "button": "left", "clickCount": 1 });
+            self.devtools("Input.dispatchMouseEvent", event);
+        };
+        mouse("mousePressed");
+        meanwhile();
+        mouse("mouseReleased");
     }
 
     /// Tries until the element is there to take it, since the page draws itself again as it goes.

@@ -21,6 +21,7 @@ pub(crate) struct Relay {
     pub url: String,
     harms: broadcast::Sender<Harm>,
     is_shut: Arc<AtomicBool>,
+    is_frozen: Arc<AtomicBool>,
     _stop: DropGuard,
 }
 
@@ -30,22 +31,32 @@ impl Relay {
         let (target, harms, stop) = (url.port().unwrap(), broadcast::Sender::new(8), CancellationToken::new());
         url.set_port(Some(port)).unwrap();
         let listener = RUNTIME.block_on(TcpListener::bind(("127.0.0.1", port))).unwrap();
-        let is_shut = Arc::<AtomicBool>::default();
+        let (is_shut, is_frozen, mut unanswered) =
+            (Arc::<AtomicBool>::default(), Arc::<AtomicBool>::default(), Vec::new());
+        let frozen = is_frozen.clone();
         let (sender, each, shut) = (harms.clone(), stop.clone(), is_shut.clone());
         RUNTIME.spawn(stop.clone().run_until_cancelled_owned(async move {
             while let Ok((client, _)) = listener.accept().await {
-                if !shut.load(Ordering::SeqCst) {
+                if frozen.load(Ordering::SeqCst) {
+                    unanswered.push(client);
+                } else if !shut.load(Ordering::SeqCst) {
                     tokio::spawn(each.clone().run_until_cancelled_owned(pass(client, target, sender.subscribe())));
                 }
             }
         }));
-        Self { url: url.into(), harms, is_shut, _stop: stop.drop_guard() }
+        Self { url: url.into(), harms, is_shut, is_frozen, _stop: stop.drop_guard() }
     }
 
     /// Cuts the connections, and while it is shut every new one too.
     pub(crate) fn shut(&self, is_shut: bool) {
         self.is_shut.store(is_shut, Ordering::SeqCst);
         self.harm(Harm::Cut);
+    }
+
+    /// Like a service whose process is stopped: while it is frozen, connections open and nothing answers.
+    pub(crate) fn freeze(&self, is_frozen: bool) {
+        self.is_frozen.store(is_frozen, Ordering::SeqCst);
+        self.harm(Harm::Silence);
     }
 
     /// Harms the connections that are open now. Later ones work.

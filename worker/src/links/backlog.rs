@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use leveret_common::broker::{Publisher, Queue, Subscription};
 use leveret_common::intake::{Intake, Offer};
+use leveret_common::pack::unpack;
 use leveret_common::record::{Failure, Reason};
 use leveret_common::store::Orders;
 use leveret_common::task::{Run, TaskError};
@@ -13,7 +14,6 @@ use leveret_common::{Crawl, Error, Result, crash};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::pack::{pack, unpack};
 use crate::options::{Order, WorkerOptions};
 use crate::stats::Stats;
 
@@ -57,7 +57,7 @@ impl Backlog {
     async fn send(&self, run: Run, fitting: Vec<Offer>, mut rest: Vec<Offer>) -> Result<Added> {
         let count = fitting.len() + rest.len();
         rest.extend(self.intake.send(run, fitting).land_unless(self.publisher.queue_full()).await?);
-        let packed = self.intake.send_packed(run, rest, pack).land().await? as usize;
+        let packed = self.intake.send_packed(run, rest).land().await? as usize;
         Ok(Added { queued: count - packed, packed })
     }
 

@@ -2,7 +2,6 @@
 
 mod backlog;
 mod memory;
-mod pack;
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -151,7 +150,7 @@ impl Batcher {
             let mut admitted = self.store.within_budget(budget, &entries).await?.into_iter().skip(batch.len());
             let offered = new.len();
             new.retain(|_| admitted.next().unwrap_or(false));
-            self.stats.tally("link:budget", (offered - new.len()) as u64);
+            self.stats.notebook.tally("link:budget", (offered - new.len()) as u64);
         }
 
         let (mut offers, mut bytes, mut levels) = (Vec::new(), 0, vec![None; batch.len()]);

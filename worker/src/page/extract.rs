@@ -23,7 +23,7 @@ enum Scope<'s> {
     Json(&'s Value),
 }
 
-/// Fills in `items`, `fields` and `warnings`.
+/// Fills in `items`, `fields`, `signs` and `warnings`.
 pub(super) fn run(source: &Source, rules: &Rules, parsed: &mut Parsed) -> Option<Failure> {
     let page = source.page;
     // A rule for every page is not meant for the images and PDFs that a crawl also meets.
@@ -55,9 +55,13 @@ struct Extractor<'s, 'a, 'p> {
 impl<'s> Extractor<'s, '_, '_> {
     fn apply(&mut self, rule: &'s ExtractRule) {
         let scopes = self.scopes(rule);
-        let mut empty = vec![u64::from(scopes.is_empty()); rule.fields.len()];
+        let mut empty = vec![0; rule.fields.len()];
         if let Some(field) = rule.fields.iter().find(|field| field.required && scopes.is_empty()) {
             self.miss(field, "`each` matches nothing");
+        }
+        if scopes.is_empty() {
+            let signs = &mut self.parsed.signs;
+            return signs.extend(signs.is_empty().then_some("page:no_match"));
         }
         for (scope, position) in scopes.iter().zip(1..) {
             let mut item = Item::new();
@@ -76,7 +80,7 @@ impl<'s> Extractor<'s, '_, '_> {
             }
             self.parsed.items.push(item);
         }
-        let tried = scopes.len().max(1) as u64;
+        let tried = scopes.len() as u64;
         self.parsed
             .fields
             .extend(rule.fields.iter().zip(empty).map(|(field, empty)| (field.name.clone(), tried, empty)));

@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use leveret_common::task::{MAX_URL_BYTES, host_of};
 use url::Url;
 
-use super::links::{Anchor, forbids_following, is_nofollow};
+use super::links::{Anchor, is_nofollow};
 use super::select::{Hit, select};
 use super::source::Source;
 use super::trap::is_trap;
@@ -64,7 +64,7 @@ pub(super) fn choose(source: &Source, rules: &Rules, keeps_dropped: bool) -> (Ve
         source,
         keeps_dropped,
         is_covered: rules.covers(host_of(page.url), page.scope),
-        nofollow: anchors.nofollow || page.robots_tag.is_some_and(forbids_following),
+        nofollow: source.forbids_following(),
         links: IndexMap::with_capacity(anchors.list.len().min(page.limits.links)),
         dropped: IndexMap::new(),
     };

@@ -65,6 +65,8 @@ pub(crate) struct Wants {
     pub links: bool,
     /// The URLs of the links that are not followed.
     pub dropped: bool,
+    /// Whether it is an empty shell for scripts.
+    pub examined: bool,
 }
 
 #[derive(Debug)]
@@ -89,6 +91,8 @@ pub(crate) struct Parsed<'a> {
     pub dropped: Vec<Dropped>,
     /// What to add to the run's counts of what was left out.
     pub tallies: Vec<(&'static str, u64)>,
+    /// The tallies of the bad signs that this page shows.
+    pub signs: Vec<&'static str>,
     pub items: Vec<Item>,
     /// For each field of each rule that applied: its name, how often it was tried, and how often it was empty.
     pub fields: Vec<(Arc<str>, u64, u64)>,
@@ -100,6 +104,7 @@ pub(crate) struct Parsed<'a> {
 pub(crate) struct Notes {
     pub dropped: Vec<Dropped>,
     pub tallies: Vec<(&'static str, u64)>,
+    pub signs: Vec<&'static str>,
     pub fields: Vec<(Arc<str>, u64, u64)>,
     pub warnings: Vec<String>,
 }
@@ -121,7 +126,13 @@ impl Parsed<'_> {
 
     pub(crate) fn take_notes(&mut self) -> Notes {
         let (dropped, tallies) = (take(&mut self.dropped), take(&mut self.tallies));
-        Notes { dropped, tallies, fields: take(&mut self.fields), warnings: take(&mut self.warnings) }
+        Notes {
+            dropped,
+            tallies,
+            signs: take(&mut self.signs),
+            fields: take(&mut self.fields),
+            warnings: take(&mut self.warnings),
+        }
     }
 }
 
@@ -143,6 +154,17 @@ pub(crate) fn parse<'a>(page: &Page<'a>, rules: &Rules, wants: Wants) -> (Parsed
         (parsed.items, parsed.follow, parsed.dropped) = Default::default();
     }
     parsed.tally_dropped();
+    if parsed.follow.is_empty()
+        && parsed.dropped.iter().any(|(cause, _)| *cause == Cause::Nofollow)
+        && source.forbids_following()
+    {
+        parsed.signs.push("page:nofollow");
+    }
+    if wants.examined && source.media == Media::Html {
+        parsed.tallies.push(("page:examined", 1));
+        let has_data = parsed.items.iter().flat_map(Item::values).any(|value| !value.is_null());
+        parsed.signs.extend((!has_data && text::is_shell(source.text())).then_some("page:shell"));
+    }
     if let Some(length) = source.dom_cut_at() {
         let length = thousands(length as u64);
         parsed.warnings.push(format!("the markup is too deep or too large; selectors saw its first {length} bytes"));

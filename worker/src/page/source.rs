@@ -82,6 +82,11 @@ impl<'a> Source<'a> {
         Some(text::collapse(&htmlize::unescape(title))).filter(|title| !title.is_empty())
     }
 
+    /// Whether a `<meta>` or a header asks that no link of the page be followed.
+    pub(super) fn forbids_following(&self) -> bool {
+        self.anchors().nofollow || self.page.robots_tag.is_some_and(super::links::forbids_following)
+    }
+
     pub(super) fn anchors(&self) -> &Anchors {
         self.anchors.get_or_init(|| match self.media {
             Media::Html => Anchors::scan(self.text()),

@@ -78,6 +78,15 @@ pub(super) fn raw_title(html: &[u8]) -> Option<&[u8]> {
     None
 }
 
+/// Whether a page has scripts, and without them shows no more than a word or two.
+pub(super) fn is_shell(html: &str) -> bool {
+    const FEW_CHARS: usize = 25;
+    let is_code = |tag: &super::tags::Tag| {
+        tag.is("script") && !tag.closing && !tag.attribute("type").is_some_and(|kind| kind.ends_with(b"json"))
+    };
+    Tags::new(html.as_bytes()).any(|tag| is_code(&tag)) && visible(html).chars().nth(FEW_CHARS).is_none()
+}
+
 /// The text of a whole page, with a line for each block.
 pub(super) fn visible(html: &str) -> String {
     let (mut text, mut line) = (String::new(), String::new());

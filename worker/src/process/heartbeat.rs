@@ -95,7 +95,7 @@ impl Heartbeat {
         self.reload_limits().await?;
         self.update_report();
         let (control, stats) = (self.vitals.control.clone(), &self.vitals.stats);
-        let ((totals, tallies), limits) = (stats.take_changes(), control.limits.borrow().to_json());
+        let (totals, notes, limits) = (stats.take_changes(), stats.notebook.take(), control.limits.borrow().to_json());
         let Orders { run, paused, .. } = *control.orders.borrow();
         let recalled = self.recalling.take_if(|(_, task)| task.is_finished()).map_or(0, |(recall, _)| recall);
         let beat = Beat {
@@ -104,7 +104,7 @@ impl Heartbeat {
             rules: &self.member.rules,
             limits: &limits,
             totals: &totals,
-            tallies: &tallies,
+            notes: &notes,
             recalling: self.recalling.is_some() || control.stopping.is_cancelled(),
             recalled,
             run,
@@ -122,6 +122,9 @@ impl Heartbeat {
         if orders.limits != limits {
             info!("the fleet's host limits have changed");
             control.limits.send_replace(Limits::from_json(Some(&orders.limits)));
+        }
+        if orders.drops != control.orders.borrow().drops {
+            control.set_drops(&orders.drops);
         }
         if let Some(recall) = orders.recall.clone() {
             self.recalling = Some((recall.number, spawn(&control, self.recaller.clone().run(recall))));
@@ -149,6 +152,7 @@ impl Heartbeat {
         (report.in_flight, report.consuming) = (gate.leases(), stats.consuming.load(Relaxed));
         [report.fetched, report.skipped, report.failed] = stats.outcomes();
         report.waiting_for = Trouble::all().into_iter().chain(stats.obstacle()).collect();
+        report.last_error = stats.last_error();
         report.uptime_s = self.started.elapsed().as_secs();
         let states = [
             (control.stopping.is_cancelled(), "stopping"),
@@ -184,7 +188,9 @@ impl Heartbeat {
         if is_idle && idle.as_secs() >= 2 && self.logged.elapsed() >= (idle * 3 / 4).min(Duration::from_secs(600)) {
             info!("idle for {}; waiting for tasks", rough_time(idle.as_secs()));
         } else if !is_idle && !orders.paused && self.logged.elapsed() >= PROGRESS_EVERY {
-            info!(fetched, skipped, failed, "{rate:.1} a second here; {} to go in the crawl", thousands(orders.open));
+            let error = self.report.last_error.as_ref().map(|error| format!("; nothing succeeds, lately for {error}"));
+            let (open, error) = (thousands(orders.open), error.unwrap_or_default());
+            info!(fetched, skipped, failed, "{rate:.1} a second here; {open} to go in the crawl{error}");
         } else {
             return;
         }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use leveret_common::Crawl;
 use leveret_common::progress::REPORT_TIME;
 use leveret_common::retry::Trouble;
@@ -43,6 +43,9 @@ pub(super) async fn announce(crawl: &Crawl, id: &str) -> Infallible {
 
 pub(super) async fn join(plan: &Plan, crawl: &Crawl, id: String) -> Result<Member> {
     let (options, rules) = (&plan.options, serde_json::to_string(&plan.rules)?);
+    if plan.resumes_blindly && !options.change_rules {
+        refuse_to_forget(plan, crawl).await?;
+    }
     let report = newcomer(id);
     let (lease_time, revisit) = (options.lease_time.as_millis() as u64, options.page.max_depth.is_some());
     let mut join = Join { report: &report, lease_time, rules: &rules, change: options.change_rules, revisit };
@@ -55,14 +58,14 @@ pub(super) async fn join(plan: &Plan, crawl: &Crawl, id: String) -> Result<Membe
             "this worker differs from the live fleet ({}) in its {}; give it the same settings file and options, or \
              pass --change-rules if the change is meant",
             counted(joined.fleet, "worker"),
-            differences(&plan.rules, joined.rules.as_deref())
+            differences(&plan.rules, joined.rules.as_deref()).join(", ")
         );
     } else if joined.refused {
         join.change = true;
         joined = crawl.store.join(&join).await?;
     }
     if joined.rules.as_ref().is_some_and(|old| *old != rules) && (joined.within_run || fleet.is_some()) {
-        let changed = differences(&plan.rules, joined.rules.as_deref());
+        let changed = differences(&plan.rules, joined.rules.as_deref()).join(", ");
         warn!(
             "the rules change within this run ({changed}); pages that are done keep the links and items that they gave"
         );
@@ -79,6 +82,23 @@ pub(super) async fn join(plan: &Plan, crawl: &Crawl, id: String) -> Result<Membe
     Ok(Member { id: report.id, lease_time, rules, limits, stop: joined.stop })
 }
 
+/// A run that went on without a rule which it began with would end early, and look finished.
+async fn refuse_to_forget(plan: &Plan, crawl: &Crawl) -> Result<()> {
+    let survey = crawl.store.survey().await?;
+    let is_under_way = survey.total_open() > 0 && survey.fetched + survey.skipped + survey.failed > 0;
+    let Some(rules) = survey.rules.filter(|_| is_under_way) else { return Ok(()) };
+    let mut forgotten = differences(&plan.rules, Some(&rules));
+    forgotten.retain(|name| !plan.asked_for.contains(&name.as_str()));
+    ensure!(
+        forgotten.is_empty(),
+        "the run of {} has other {} than this command, and its settings are not kept in this folder; resume where it \
+         began, or give the same settings file and options, or pass --change-rules if the change is meant",
+        survey.run,
+        forgotten.join(", ")
+    );
+    Ok(())
+}
+
 /// The fleet's limits, if another worker reports while this one waits. One that was just killed is still listed.
 async fn live_fleet(crawl: &Crawl, own: &str) -> Result<Option<Limits>> {
     let (start, first) = (Instant::now(), crawl.store.survey().await?.workers);
@@ -93,8 +113,8 @@ async fn live_fleet(crawl: &Crawl, own: &str) -> Result<Option<Limits>> {
     Ok(None)
 }
 
-fn differences(own: &BTreeMap<String, String>, fleet: Option<&str>) -> String {
+fn differences(own: &BTreeMap<String, String>, fleet: Option<&str>) -> Vec<String> {
     let fleet: BTreeMap<String, String> = serde_json::from_str(fleet.unwrap_or_default()).unwrap_or_default();
-    let names = own.keys().chain(fleet.keys()).filter(|name| fleet.get(*name) != own.get(*name)).map(String::as_str);
-    Vec::from_iter(names.collect::<BTreeSet<_>>()).join(", ")
+    let names = own.keys().chain(fleet.keys()).filter(|name| fleet.get(*name) != own.get(*name)).cloned();
+    Vec::from_iter(names.collect::<BTreeSet<_>>())
 }

@@ -67,6 +67,8 @@ pub async fn run(
     seeded: Option<CancellationToken>,
 ) -> Result<Exit> {
     raise_file_limit();
+    // `leveret crawl` says the same in its summary, and knows more of the cause.
+    let is_summed_up = seeded.is_some();
     let Some(started) = signal.run_until_cancelled(start(plan, crawl.patient())).await else {
         return Ok(Exit { reason: ExitReason::Signal, fetched: 0, skipped: 0, failed: 0, requests: 0, items: 0 });
     };
@@ -98,7 +100,7 @@ pub async fn run(
     let _ = timeout(GOODBYE_TIME, goodbye).await;
     scraper.close().await;
     let [fetched, skipped, failed] = stats.outcomes();
-    if scraper.is_itemized() && fetched > 0 && stats.items.load(Relaxed) == 0 {
+    if scraper.is_itemized() && fetched > 0 && stats.items.load(Relaxed) == 0 && !is_summed_up {
         warn!("no page gave an item; check the rules' `on` and `match` with `leveret try`");
     }
     if !drained {
@@ -118,6 +120,7 @@ async fn start(plan: Plan, crawl: Crawl) -> Result<(Arc<Pipeline>, Rounds, Heart
         never = join::announce(&crawl, &id) => match never {},
     };
     let member = join::join(&plan, &crawl, id).await?;
+    plan.joined.cancel();
 
     let Plan { options, mut fetcher, scraper, user_agent, places, limits, .. } = plan;
     let (options, stats) = (Arc::new(options), Arc::<Stats>::default());

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use leveret_common::progress::{self, Progress};
-use leveret_common::{Crawl, Result, losses};
+use leveret_common::{Crawl, Result, dead_letters, losses};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
@@ -45,6 +45,7 @@ pub(super) async fn watch(
         let (snapshot, progress) = progress::look(&crawl).await?;
         if until_done && progress == Progress::Finished {
             losses::count_missing_letters(&crawl).await?;
+            dead_letters::clear_fetched(&crawl).await?;
             control.stop(Ok(ExitReason::Finished));
         }
         let kind = std::mem::discriminant(&progress);

@@ -3,6 +3,8 @@
 mod record;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::ensure;
@@ -26,6 +28,8 @@ const QUICK_BYTES: u64 = 48 * 1024;
 const SMALL_BYTES: u64 = 256 * 1024;
 /// `<a href=xy>`
 const SHORTEST_LINK: u64 = 11;
+/// So many first pages are examined for being an empty shell, and then one in so many.
+const ALL_EXAMINED: u64 = 100;
 
 pub(crate) struct Scraper {
     pub rules: Rules,
@@ -33,6 +37,7 @@ pub(crate) struct Scraper {
     /// What records hold.
     saves: Wants,
     saves_headers: bool,
+    pages: AtomicU64,
     max_depth: Option<u32>,
     limits: Limits,
     /// The `--name` that records carry.
@@ -68,9 +73,10 @@ impl Scraper {
         let body = saves(Save::Body) || options.save.is_empty() && !rules.extracts();
         Ok(Self {
             parser: Parser::start(options, handler).await?,
-            saves: Wants { body, text: saves(Save::Text), links: saves(Save::Links), dropped: false },
+            saves: Wants { body, text: saves(Save::Text), links: saves(Save::Links), ..Wants::default() },
             limits: Limits::new(options),
             saves_headers: saves(Save::Headers),
+            pages: AtomicU64::new(0),
             max_depth: options.max_depth,
             crawl,
             rules,
@@ -139,7 +145,9 @@ impl Scraper {
             limits: self.limits,
             follow: self.max_depth.is_none_or(|most| job.stamp.depth < most),
         };
-        let wants = Wants { body: self.saves.body || self.parser.is_some(), ..self.saves };
+        let number = self.pages.fetch_add(1, Relaxed);
+        let examined = self.parser.is_none() && (number < ALL_EXAMINED || number.is_multiple_of(ALL_EXAMINED));
+        let wants = Wants { body: self.saves.body || self.parser.is_some(), examined, ..self.saves };
         // Selectors can take long on a page of any size.
         let (mut parsed, failure) = cpu::run_if(is_large || self.parser.is_some() || self.rules.selects(), || {
             page::parse(&page, &self.rules, wants)

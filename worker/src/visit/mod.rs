@@ -55,6 +55,10 @@ impl Visitor {
         self.claim(job, false, None).await
     }
 
+    pub(crate) fn dropped(&self, job: &Job) -> Option<Failure> {
+        self.control.dropped(job.target.first(), &job.task.label)
+    }
+
     /// `rules` are those that this task has just fetched for its target.
     async fn claim(&self, job: &Job, has_lease: bool, mut rules: Option<Arc<RobotsRules>>) -> Result<Claimed> {
         let url = &job.target.url;
@@ -63,7 +67,7 @@ impl Visitor {
         loop {
             rules = rules.or_else(|| self.robots.get(origin.as_ref()?));
             let disallowed = || rules.as_ref().filter(|rules| !rules.allows(url)).map(|_| robots::disallowed(url));
-            let bar = self.fetcher.check(url).err().or_else(disallowed);
+            let bar = self.dropped(job).or_else(|| self.fetcher.check(url).err()).or_else(disallowed);
             let mut claim = job.claim((bar.is_none() && url.has_host()).then_some(url), has_lease);
             if let Some(slot) = &mut claim.slot {
                 slot.ticket = ticket;
@@ -99,8 +103,10 @@ impl Visitor {
                 crash::point("claimed", &job.task.url);
             }
             job.stamp.run = job.stamp.run.max(run);
-            let rules = match (admit(job, answer)?, bar) {
-                (_, Some(why)) if why.reason == Reason::Robots => return Err(Stop::Skipped(why)),
+            let rules = match (admit(job, answer)?, bar.or_else(|| self.dropped(job))) {
+                (_, Some(why)) if matches!(why.reason, Reason::Robots | Reason::Dropped) => {
+                    return Err(Stop::Skipped(why));
+                }
                 (_, Some(failure)) => return Err(Stop::for_good(failure)),
                 (Errand::Robots, None) => Some(Box::pin(self.fetch_robots(job, slot)).await?),
                 (Errand::Page(check), None) => match check.and_then(|check| self.url_to_check(job, check)) {

@@ -5,7 +5,7 @@ register(input.report, input.lease_time)
 call('HSETNX', META, 'rules', input.rules)
 call('HSETNX', META, 'limits', input.limits)
 for name, change in pairs(input.totals) do call('HINCRBY', prefix .. 'totals', name, change) end
-for name, change in pairs(input.tallies) do call('HINCRBY', run_prefix .. 'fields', name, change) end
+keep_notes(input.notes)
 
 -- One worker at a time calls parked tasks back. If it dies, the request stands and another takes it.
 local RECALLER, recall_due = prefix .. 'recaller', nil
@@ -31,4 +31,5 @@ return cmsgpack.pack({
   now = floor(now), run = run, paused = meta_number('paused') == 1, stop = meta_number('stop'),
   epoch = meta_number('epoch'), limits = call('HGET', META, 'limits'), recall = recall_due, open = total_open(),
   activity = meta_number('activity'), workers = workers, packed = open.packed or 0, ahead_of_packs = ahead_of_packs,
+  drops = call('LRANGE', run_prefix .. 'drops', 0, -1),
 })

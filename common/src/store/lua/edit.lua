@@ -11,7 +11,9 @@ for i, entry in ipairs(input.entries) do
     if changed[i] then call('HSET', bucket, field, NO_TASK) end
   else
     local is_missing = number and number < 0 and select(2, unqueued(number)) == MISSING
-    changed[i] = value and (not number or input.edit == 'forget' and (number >= 0 or written_off or is_missing))
+    local was_not_fetched = value and (not number or value == NO_TASK or value:find('.', 1, true) ~= nil)
+    changed[i] = was_not_fetched or value and input.edit == 'forget' and (number >= 0 or written_off or is_missing)
+    if changed[i] and not number then add(run_prefix .. 'counts', 'revived', 1) end
     if changed[i] then call('HDEL', bucket, field) end
     if changed[i] and is_missing then add(run_prefix .. 'counts', 'missing', -1) end
   end

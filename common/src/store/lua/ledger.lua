@@ -2,6 +2,7 @@
 -- A value is one of:
 --   a negative number        queued; see `queued`
 --   a depth                  done
+--   'DEPTH.0', 'DEPTH.00'    skipped: barred by robots.txt, or dropped. These too read as a depth
 --   '00'                     done, though it was no task of this run: marked so, or stood in for by a forced task
 --   'fTOKEN' or 'fTOKEN@T'   failed, as the copy with this token, when failures had last been cleared at T
 local NO_TASK = '00'

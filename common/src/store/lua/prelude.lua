@@ -42,6 +42,7 @@ local function adopt_run(known)
 end
 
 local function start_run()
+  call('HSET', META, 'previous', run)
   set_run(max(floor(now / 1000), run + 1))
 end
 

@@ -1,7 +1,7 @@
 -- Everything that Redis knows of the crawl as a whole.
 local silent = call('ZCOUNT', PRODUCERS, 0, floor(now))
 local reports, open, by_level = {}, {}, numbers(run_prefix .. 'open')
-for i, worker in ipairs(live_workers()) do reports[i] = worker.report end
+for i, worker in ipairs(live_workers()) do reports[i], worker.report.seen = worker.report, floor(worker.seen or now) end
 for level = 0, 10 do open[level + 1] = by_level[tostring(level)] or 0 end
 local counts = numbers(run_prefix .. 'counts')
 return cmsgpack.pack({
@@ -10,5 +10,6 @@ return cmsgpack.pack({
   limits = call('HGET', META, 'limits') or nil, workers = reports, producers = call('ZCARD', PRODUCERS) - silent,
   silent_producers = silent, packed = by_level.packed or 0, forgot = run > 0 and meta_number('forgot') == run,
   missing = counts.missing or 0, missing_letters = counts.missing_letters or 0, explained = call('HLEN', prefix .. 'why'),
-  under_review = tonumber(call('GET', prefix .. 'under-review')) or 0,
+  now = floor(now), previous = meta_number('previous'), revived = counts.revived or 0,
+  rules = call('HGET', META, 'rules') or nil, under_review = tonumber(call('GET', prefix .. 'under-review')) or 0,
 })

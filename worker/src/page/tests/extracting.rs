@@ -43,7 +43,11 @@ fn a_block_page_fails_with_no_items_and_no_links() {
         let failure = failure.unwrap();
         assert_eq!(failure.reason, Reason::MissingField);
         assert!(failure.detail.contains("`price`") && parsed.items.is_empty() && parsed.follow.is_empty());
-        assert_eq!(parsed.fields, [("price".into(), 1, 1)]);
+        if each.is_empty() {
+            assert_eq!(parsed.fields, [("price".into(), 1, 1)]);
+        } else {
+            assert_eq!((parsed.fields.len(), parsed.signs), (0, vec!["page:no_match"]));
+        }
     }
 }
 

@@ -32,7 +32,7 @@ fn rules(settings: &str) -> Rules {
 
 fn read<'a>(page: Page<'a>, settings: &str) -> Parsed<'a> {
     let (parsed, failure) =
-        parse(&page, &rules(settings), Wants { body: true, text: true, links: true, dropped: true });
+        parse(&page, &rules(settings), Wants { body: true, text: true, links: true, dropped: true, examined: true });
     assert_eq!(failure, None);
     parsed
 }

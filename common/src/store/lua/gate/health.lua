@@ -4,6 +4,7 @@
 --   gap, slowed              the time between requests in a passing slowdown, and when that was last raised
 --   blocked                  no request before this time
 --   fails, since, failed     failures in a row, the first one's time and the last one's
+--   why                      the last one's reason
 --   backoff                  the pause between probes of a host that is down
 --   dead, dead_in            why it was given up on, and in which run
 --   vouched                  until when failures are the pages' own, because a check was answered
@@ -32,6 +33,7 @@ local function note_failure(host, now, give_up, report)
     host.fails, host.since, host.backoff, host.vouched, host.checked = 0, now, nil, nil, nil
   end
   host.fails, host.failed, host.checked = host.fails + 1, now, host.checked or report.of == 'check' or nil
+  host.why = report.reason
   local may_be_the_page = report.of == 'page' and host.fails < MANY and not host.dead
   if host.fails < DOWN_AFTER or may_be_the_page and (host.vouched or 0) > now then return false end
   if now - host.since >= give_up and not may_be_the_page then
@@ -58,6 +60,7 @@ local function note_report(host, now, interval, give_up, report)
   if report.kind == 'answered' then
     host.latency = host.latency and host.latency * 0.8 + report.held * 0.2 or report.held
     host.fails, host.since, host.failed, host.backoff, host.vouched, host.checked = nil, nil, nil, nil, nil, nil
+    host.why = nil
     if host.dead then host.dead, host.blocked = nil, nil end
     host.gap = host.gap and host.gap * 0.8 > max(interval, 10) and host.gap * 0.8 or nil
     return false

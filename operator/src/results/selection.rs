@@ -1,33 +1,30 @@
-//! The first pass: finds where the newest record of each task is, and chooses among those.
+//! Finds where the newest record of each task is, and chooses among those.
 
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result, bail, ensure};
-use chrono::DateTime;
 use leveret_common::fingerprint::Fingerprint;
 use leveret_common::record::Outcome;
-use leveret_common::task::Run;
+use leveret_common::task::{Run, Runs};
 use leveret_common::text::{counted, excerpt};
 
-use super::Outcomes;
-use crate::results::{self, Head, Sources};
+use super::{Head, Sources, scan};
 
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Runs {
-    Latest,
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Outcomes {
+    Fetched,
+    Skipped,
+    Failed,
     All,
-    Named(Run),
 }
 
-impl Runs {
-    pub(super) fn parse(text: &str) -> Result<Self, String> {
-        match (text, DateTime::parse_from_rfc3339(text)) {
-            ("latest", _) => Ok(Self::Latest),
-            ("all", _) => Ok(Self::All),
-            (_, Ok(start)) => Ok(Self::Named(Run(start.timestamp()))),
-            _ => {
-                Err(format!("`{}` is not `latest`, `all` or a run's name such as 2026-01-01T03:00:00Z", excerpt(text)))
-            }
+impl Outcomes {
+    fn include(self, outcome: Outcome) -> bool {
+        match self {
+            Self::Fetched => outcome == Outcome::Fetched,
+            Self::Skipped => outcome == Outcome::Skipped,
+            Self::Failed => outcome == Outcome::Failed,
+            Self::All => true,
         }
     }
 }
@@ -42,7 +39,7 @@ struct Newest {
 }
 
 #[derive(Default)]
-pub(super) struct Selection {
+pub(crate) struct Selection {
     /// The file and the line of each chosen record, in order.
     places: Vec<(u32, u64)>,
     /// The table has a row for each item.
@@ -51,6 +48,8 @@ pub(super) struct Selection {
     pub crawl: String,
     pub done_lines: BTreeMap<String, u64>,
     pub damaged: u64,
+    /// Set if no record was chosen.
+    pub why_empty: Option<String>,
 }
 
 /// One crawl's records.
@@ -69,11 +68,11 @@ impl Index {
     fn add(
         &mut self,
         Head { crawl, id, run, fetched_at, outcome, itemized, place: (file, line), .. }: Head,
-        runs: Runs,
+        only: Option<Run>,
     ) {
         let records = self.crawls.entry(crawl).or_default();
         *records.done_lines.entry(run).or_default() += u64::from(outcome != Outcome::Failed);
-        let wanted = !matches!(runs, Runs::Named(named) if named != run);
+        let wanted = only.is_none_or(|only| only == run);
         if wanted && records.newest.get(&id).is_none_or(|old| (run, fetched_at) >= (old.run, old.fetched_at)) {
             records.newest.insert(id, Newest { run, fetched_at, file, line, outcome, itemized });
         }
@@ -87,7 +86,7 @@ impl Index {
         if !others.is_empty() {
             let (name, others) = (called(name), others.join(" and "));
             ensure!(chosen.is_some(), "the sources hold no record of {name}, only of {others}; choose with --name");
-            tracing::warn!("exporting {name}, and leaving out {others}; --name chooses");
+            tracing::warn!("taking {name}, and leaving out {others}; --name chooses");
         }
         Ok(chosen.unwrap_or_else(|| (name.to_owned(), Records::default())))
     }
@@ -98,16 +97,23 @@ fn called(crawl: &str) -> String {
 }
 
 impl Selection {
-    pub(super) fn build(sources: &Sources, name: &str, runs: Runs, outcomes: Outcomes) -> Result<Self> {
+    pub(crate) fn build(sources: &Sources, name: &str, runs: Runs, outcomes: Outcomes) -> Result<Self> {
         let mut index = Index::default();
-        let damaged = results::scan(sources, |head| index.add(head, runs))?;
-        let (crawl, records) = index.choose(name)?;
-        let latest = records.done_lines.keys().next_back().copied();
+        let only = if let Runs::Named(run) = runs { Some(run) } else { None };
+        let damaged = scan(sources, |head| index.add(head, only))?;
+        let (crawl, mut records) = index.choose(name)?;
+        let mut names = records.done_lines.keys().rev().copied();
+        let last_two = [(); 2].map(|()| names.next().unwrap_or_default());
+        let chosen = records.done_lines.keys().rev().copied().find(|run| runs.include(*run, last_two));
+        // Which run is meant is known only now, and a later run's records have hidden its own.
+        if only.is_none() && runs != Runs::All && chosen.is_some_and(|run| run != last_two[0]) {
+            let mut index = Index::default();
+            scan(sources, |head| index.add(head, chosen))?;
+            records = index.crawls.remove(&crawl).unwrap_or_default();
+        }
         let mut selection = Self { crawl, damaged, ..Self::default() };
         let mut in_run = 0;
-        for record in
-            records.newest.values().filter(|record| !matches!(runs, Runs::Latest) || Some(record.run) == latest)
-        {
+        for record in records.newest.values().filter(|record| runs == Runs::All || Some(record.run) == chosen) {
             in_run += 1;
             if outcomes.include(record.outcome) {
                 selection.places.push((record.file, record.line));
@@ -115,19 +121,13 @@ impl Selection {
             }
         }
         selection.places.sort_unstable();
-        if selection.is_empty() {
-            tracing::warn!("nothing to export: {}", why_empty(sources, &records, in_run));
-        }
+        selection.why_empty = selection.places.is_empty().then(|| why_empty(sources, &records, in_run));
         selection.done_lines = records.done_lines.iter().map(|(run, count)| (run.to_string(), *count)).collect();
         Ok(selection)
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.places.is_empty()
-    }
-
     /// Reads the chosen records again. Files only grow, so each is still on its line.
-    pub(super) fn each(&self, sources: &Sources, mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    pub(crate) fn each(&self, sources: &Sources, mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
         for places in self.places.chunk_by(|one, other| one.0 == other.0) {
             let source = &sources.files[places[0].0 as usize];
             let unreadable = || format!("cannot read {} again", source.name);
@@ -136,7 +136,7 @@ impl Selection {
                 while lines.number + 1 < *line && lines.read().with_context(unreadable)?.is_some() {}
                 match lines.read().with_context(unreadable)? {
                     Some((bytes, _)) if bytes.ends_with(b"}") => visit(bytes)?,
-                    _ => bail!("{} shrank during the export; run it again", source.name),
+                    _ => bail!("{} shrank while it was read; run it again", source.name),
                 }
             }
         }

@@ -2,19 +2,18 @@
 
 use std::io::Read;
 
-use leveret_common::intake::Offer;
-use leveret_common::task::{Task, TaskError};
 use url::Url;
+
+use crate::task::{Task, TaskError};
 
 /// Before compression. Hosted brokers take no more than 512 KiB.
 const PACK_BYTES: usize = 384 * 1024;
 
-pub(super) fn pack(offers: &[Offer]) -> Vec<Vec<u8>> {
+pub(crate) fn pack<'a>(tasks: impl IntoIterator<Item = &'a Task>) -> Vec<Vec<u8>> {
     let mut packs: Vec<Vec<u8>> = Vec::new();
-    for offer in offers {
+    for task in tasks {
         // A task's `meta` is kept as it was written, and outside its strings that may hold line breaks.
-        let line =
-            offer.task().to_json().into_iter().map(|byte| if byte == b'\n' { b' ' } else { byte }).chain([b'\n']);
+        let line = task.to_json().into_iter().map(|byte| if byte == b'\n' { b' ' } else { byte }).chain([b'\n']);
         match packs.last_mut().filter(|pack| pack.len() + line.size_hint().0 <= PACK_BYTES) {
             Some(pack) => pack.extend(line),
             None => packs.push(line.collect()),
@@ -23,7 +22,7 @@ pub(super) fn pack(offers: &[Offer]) -> Vec<Vec<u8>> {
     packs.iter().map(|lines| zstd::bulk::compress(lines, 1).expect("memory can be written to")).collect()
 }
 
-pub(super) fn unpack(pack: &[u8]) -> Result<Vec<(Task, Url)>, TaskError> {
+pub fn unpack(pack: &[u8]) -> Result<Vec<(Task, Url)>, TaskError> {
     let mut lines = Vec::new();
     let read = zstd::Decoder::with_buffer(pack)
         .and_then(|decoder| decoder.take(4 * PACK_BYTES as u64).read_to_end(&mut lines));
@@ -33,18 +32,18 @@ pub(super) fn unpack(pack: &[u8]) -> Result<Vec<(Task, Url)>, TaskError> {
 
 #[cfg(test)]
 mod tests {
-    use leveret_common::task::{Run, Stamp, Token};
-
     use super::*;
 
     #[test]
     fn packs_are_bounded_and_give_back_every_task() {
-        let offer = |number| {
-            let (task, url) =
-                Task::typed(&format!("{{\"url\": \"http://a.example/{number}\", \"meta\": {{\n\"a\": 1}}}}")).unwrap();
-            Offer::new(task.clone(), &url, Stamp::new(task.fingerprint(&url, &[]), Run(1), Token::random()), 0)
+        let task = |number| {
+            Task::parse(&format!(
+                "{{\"url\": \"http://a.example/{number}\", \"label\": \"{:50}\", \"meta\": {{\n\"a\": 1}}}}",
+                ""
+            ))
+            .unwrap()
         };
-        let packs = pack(&(0..5000).map(offer).collect::<Vec<_>>());
+        let packs = pack(&(0..5000).map(task).collect::<Vec<_>>());
         let urls: Vec<String> = packs.iter().flat_map(|pack| unpack(pack).unwrap()).map(|(task, _)| task.url).collect();
         assert_eq!((packs.len(), urls.len(), urls[4999].as_str()), (2, 5000, "http://a.example/4999"));
         assert!(unpack(b"http://a.example/").is_err());

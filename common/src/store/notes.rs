@@ -1,0 +1,45 @@
+//! What workers note about a run, beyond how its tasks ended. It travels with the heartbeat, so a worker that is killed
+//! takes its last half second with it.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::{LedgerKey, Report, Store};
+use crate::Result;
+use crate::task::Run;
+
+#[derive(Debug, Default, Serialize)]
+pub struct RunNotes {
+    /// Under names of the form `KIND:WHAT`.
+    pub tallies: BTreeMap<String, u64>,
+    /// For some of the tallies, one URL that was counted.
+    pub examples: BTreeMap<String, String>,
+    /// Where redirects ended, and the URL that they began at. These are only written; a look-up reads them.
+    pub redirects: Vec<(LedgerKey, String)>,
+    /// How many other pages redirected to each of these.
+    pub landings: BTreeMap<String, u64>,
+    /// A sample of the items as JSON. They are read newest first.
+    pub items: Vec<String>,
+}
+
+impl Store {
+    /// Of the landings, only the most frequent.
+    pub async fn notes(&self, run: Run) -> Result<RunNotes> {
+        let (key, mut commands) = (|name| self.key(format_args!("run:{}:{name}", run.0)), redis::pipe());
+        commands.hgetall(key("fields")).hgetall(key("examples")).lrange(key("items"), 0, -1);
+        let (tallies, examples, items, landings): (_, _, _, Vec<(String, f64)>) =
+            self.pipeline(commands.zrevrange_withscores(key("landings"), 0, 2)).await?;
+        let landings = landings.into_iter().map(|(url, count)| (url, count as u64)).collect();
+        Ok(RunNotes { tallies, examples, redirects: Vec::new(), landings, items })
+    }
+
+    /// The last reports of the workers that died in `run`, the latest first.
+    pub async fn lost_workers(&self, run: Run) -> Result<Vec<Report>> {
+        let packed: Vec<Vec<u8>> =
+            self.query(redis::cmd("HVALS").arg(self.key(format_args!("run:{}:lost-workers", run.0)))).await?;
+        let mut reports: Vec<Report> = packed.iter().filter_map(|report| rmp_serde::from_slice(report).ok()).collect();
+        reports.sort_by_key(|report| std::cmp::Reverse(report.seen));
+        Ok(reports)
+    }
+}

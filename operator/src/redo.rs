@@ -1,0 +1,167 @@
+//! `leveret redo`: puts recorded tasks into the current run again, as they were.
+
+use std::collections::{BTreeSet, HashMap};
+
+use anyhow::{Context, Result, bail};
+use leveret_common::Crawl;
+use leveret_common::broker::Publisher;
+use leveret_common::drops::Choice;
+use leveret_common::fingerprint::Fingerprint;
+use leveret_common::intake::{self, Intake, Offer};
+use leveret_common::record::Item;
+use leveret_common::store::Edit;
+use leveret_common::task::{Run, Runs, Stamp, Task, Token, host_of};
+use leveret_common::text::{counted, excerpt, nearest, printable, readable, without_password};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use tracing::warn;
+use url::Url;
+
+use crate::results::{Outcomes, Selection, Sources};
+use crate::show::Format;
+
+const BATCH: usize = 1000;
+const SHOWN: usize = 10;
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct RedoOptions {
+    /// Folders of results, single files, or s3://BUCKET/PREFIX
+    #[arg(value_name = "SOURCE", default_value = "results")]
+    sources: Vec<String>,
+    #[command(flatten)]
+    choice: Choice,
+    /// Only fetched pages with an item in which this field is empty, or with no item at all
+    #[arg(long, value_name = "FIELD")]
+    empty: Option<String>,
+    /// The run whose records are taken: `latest`, `previous`, `all`, a date or a name
+    #[arg(long, default_value = "latest", value_parser = Runs::parse)]
+    run: Runs,
+    /// Only show what would be done
+    #[arg(long)]
+    dry_run: bool,
+}
+
+#[derive(Deserialize)]
+struct Recorded {
+    id: Fingerprint,
+    url: String,
+    parent: Option<String>,
+    #[serde(default)]
+    depth: u32,
+    #[serde(default)]
+    label: String,
+    meta: Option<Box<RawValue>>,
+    #[serde(default)]
+    items: Vec<Item>,
+}
+
+#[derive(Default)]
+struct Chosen {
+    tasks: Vec<(Recorded, Url)>,
+    /// Matching records whose request had more to it than its URL.
+    unrepeatable: u64,
+    /// For each page that a link led to, by the digest of its URL: the digest of that link's page, and its host.
+    parents: HashMap<Fingerprint, (Fingerprint, String)>,
+}
+
+/// Returns whether every task that matched could be enqueued.
+pub async fn redo(crawl: &Crawl, options: &RedoOptions, format: Format) -> Result<bool> {
+    let sources = Sources::gather(&options.sources).await?;
+    let mut chosen = tokio::task::block_in_place(|| Chosen::find(crawl, &sources, options))?;
+    let (tasks, unrepeatable) = (std::mem::take(&mut chosen.tasks), chosen.unrepeatable);
+    if unrepeatable > 0 {
+        warn!(
+            "{} left out: a record keeps no method or body, so enqueue those tasks again with --force. If the crawl had \
+             --ignore-param, give that here too",
+            counted(unrepeatable, "task")
+        );
+    }
+    let shown = |(task, _): &(Recorded, Url)| format!("  {}\n", printable(&readable(&without_password(&task.url))));
+    let (matched, first) = (tasks.len() as u64, tasks.iter().take(SHOWN).map(shown).collect::<String>());
+    if matched > 0 && !options.dry_run {
+        let (run, producing) = intake::begin(crawl, false).await?;
+        let (intake, mut tasks) =
+            (Intake::new(crawl, Publisher::start(&crawl.broker), false), tasks.into_iter().peekable());
+        while tasks.peek().is_some() {
+            let offers: Vec<Offer> =
+                tasks.by_ref().take(BATCH).map(|(task, url)| chosen.offer(task, &url, run)).collect();
+            intake.clear(Edit::Forget, &offers).await?;
+            intake.send(run, offers).land().await?;
+        }
+        producing.release().await;
+    }
+    let has_workers = !crawl.store.survey().await?.workers.is_empty();
+    let enqueued = if options.dry_run { 0 } else { matched };
+    let answer =
+        json!({ "matched": matched, "enqueued": enqueued, "unrepeatable": unrepeatable, "dry_run": options.dry_run });
+    format.show(&answer, || match counted(matched, "task") {
+        _ if matched == 0 => "No record matches.".to_owned(),
+        count if options.dry_run => format!("Would enqueue {count} again, such as:\n{first}"),
+        count if has_workers => format!("Enqueued {count} again."),
+        count => format!("Enqueued {count} again. No worker is running; `leveret crawl` fetches them."),
+    })?;
+    Ok(unrepeatable == 0)
+}
+
+fn digest(url: &str) -> Fingerprint {
+    Fingerprint::digest(&[url.as_bytes()])
+}
+
+fn is_empty(value: &Value) -> bool {
+    value.is_null() || value == "" || value.as_array().is_some_and(|list| list.iter().all(Value::is_null))
+}
+
+impl Chosen {
+    fn find(crawl: &Crawl, sources: &Sources, options: &RedoOptions) -> Result<Self> {
+        let outcomes = if options.empty.is_some() { Outcomes::Fetched } else { Outcomes::All };
+        let (selection, chooser) =
+            (Selection::build(sources, &crawl.name, options.run, outcomes)?, options.choice.compile()?);
+        selection.why_empty.iter().for_each(|why| warn!("{why}"));
+        let (mut chosen, mut fields) = (Self::default(), BTreeSet::new());
+        selection.each(sources, |line| {
+            let mut record: Recorded = serde_json::from_slice(line).context("a record lacks its URL, or is damaged")?;
+            let Ok(url) = Url::parse(&record.url) else { return Ok(()) };
+            if let Some((parent, parsed)) =
+                record.parent.as_ref().and_then(|parent| Some((parent, Url::parse(parent).ok()?)))
+            {
+                chosen.parents.insert(digest(&record.url), (digest(parent), host_of(&parsed).to_owned()));
+            }
+            let items = std::mem::take(&mut record.items);
+            let lacks =
+                |field: &String| items.is_empty() || items.iter().any(|item| item.get(field).is_some_and(is_empty));
+            if chooser.takes(&url, &record.label) && options.empty.as_ref().is_none_or(lacks) {
+                match crawl.fingerprint(&Task::default(), &url) == record.id {
+                    true => chosen.tasks.push((record, url)),
+                    false => chosen.unrepeatable += 1,
+                }
+            }
+            fields.extend(items.into_iter().flatten().map(|(name, _)| name));
+            Ok(())
+        })?;
+        if let Some(field) = options.empty.as_ref().filter(|field| !fields.contains(*field))
+            && let Some(meant) = nearest(field, fields.iter().map(String::as_str))
+        {
+            bail!("--empty: no item has a field `{}`; did you mean `{}`?", excerpt(field), excerpt(meant));
+        }
+        Ok(chosen)
+    }
+
+    fn offer(
+        &self,
+        Recorded { id, url: given, parent, depth, label, meta, .. }: Recorded,
+        url: &Url,
+        run: Run,
+    ) -> Offer {
+        // The seed's host bounds the links that the page may add.
+        let ancestors = std::iter::successors(self.parents.get(&digest(&given)), |(page, _)| self.parents.get(page));
+        let seed_host = ancestors.take((depth as usize).min(self.parents.len())).last().map(|(_, host)| host.clone());
+        let stamp = Stamp {
+            depth,
+            parent,
+            scope: seed_host.filter(|host| host != host_of(url)),
+            ..Stamp::new(id, run, Token::random())
+        };
+        Offer::new(Task { label, meta: meta.filter(|meta| meta.get() != "{}"), ..Task::new(given) }, url, stamp, 0)
+    }
+}
