@@ -36,7 +36,7 @@ pub(crate) async fn run(
     match command {
         Command::Crawl { .. } => unreachable!("it was handled above"),
         Command::Enqueue { seeds, enqueue, site } => {
-            let (job, signal) = (Enqueue::new(&seeds, &enqueue, &site)?, watch_signals()?);
+            let (job, signal) = (Enqueue::new(&seeds, &enqueue, &site, &file)?, watch_signals()?);
             let enqueued = with_crawl(global, Need::Both, async |crawl| job.run(crawl, &signal).await).await?;
             format.show(&enqueued, || enqueued.summary())?;
             enqueued.advice().inspect(|advice| warn!("{advice}"));

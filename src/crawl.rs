@@ -54,7 +54,7 @@ pub(crate) async fn run(
 ) -> Result<bool> {
     let (Invocation { cli: Cli { command, global, .. }, file, given, .. }, is_recalled) = recall(invocation).await?;
     let Command::Crawl { seeds, enqueue, mut worker, site, bounds } = command else { bail!("this is not `crawl`") };
-    let mut job = Enqueue::new(&seeds, &enqueue, &site)?;
+    let mut job = Enqueue::new(&seeds, &enqueue, &site, &file)?;
     (job.flat, job.shows_progress) = (worker.order != Order::Priority, false);
     worker.until_done |= worker.idle_timeout.is_none();
     let mut plan = Plan::new(&worker, &site, &global, &file, handler).await.map_err(usage)?;

@@ -7,6 +7,7 @@ use url::Url;
 
 use crate::broker::Broker;
 use crate::fingerprint::Fingerprint;
+use crate::net::ServiceTls;
 use crate::retry::Patience;
 use crate::services::Endpoints;
 use crate::settings::Global;
@@ -28,10 +29,14 @@ impl Crawl {
     pub fn new(endpoints: &Endpoints, global: &Global) -> anyhow::Result<Self> {
         crate::net::install_crypto();
         let name = global.name.as_deref().unwrap_or_default();
-        let ca = global.services_ca.as_deref().map(crate::net::read_ca).transpose()?;
+        let tls = ServiceTls::read(
+            global.services_ca.as_deref(),
+            global.services_cert.as_deref(),
+            global.services_key.as_deref(),
+        )?;
         Ok(Self {
-            broker: Broker::new(&endpoints.amqp_url, name, ca.clone())?,
-            store: Store::new(&endpoints.redis_url, name, ca)?,
+            broker: Broker::new(&endpoints.amqp_url, name, tls.clone())?,
+            store: Store::new(&endpoints.redis_url, name, tls)?,
             name: name.into(),
             ignored_params: global.ignore_param.as_slice().into(),
             settle_time: global.settle_time,

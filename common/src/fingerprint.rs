@@ -12,7 +12,7 @@ use url::{Position, Url};
 pub struct Fingerprint(pub [u8; 16]);
 
 impl Fingerprint {
-    /// `ignored` names query parameters that do not count; a `*` at the end of a name matches any rest.
+    /// `ignored` names parameters of the query or the path that do not count; a `*` at the end of a name matches any rest.
     pub fn of(method: &str, url: &Url, body: &str, ignored: &[String]) -> Self {
         Self::digest(&[method.as_bytes(), canonical(url, ignored).as_bytes(), body.as_bytes()])
     }
@@ -55,11 +55,20 @@ impl<'de> Deserialize<'de> for Fingerprint {
 
 /// `Url` has already folded the case of scheme and host, the default port and dot segments.
 fn canonical<'u>(url: &'u Url, ignored: &[String]) -> Cow<'u, str> {
-    if url.query().is_none() && !url.path().contains('%') {
+    let has_parameters = !ignored.is_empty() && url.path().contains(';');
+    if url.query().is_none() && !url.path().contains('%') && !has_parameters {
         return url[..Position::AfterPath].into();
     }
     let mut text = url[..Position::BeforePath].to_owned();
-    text.push_str(&normal_escapes(url.path()));
+    for (index, piece) in normal_escapes(url.path()).split(';').enumerate() {
+        // A parameter ends with its segment, as in `/a;jsessionid=1/b`.
+        let (parameter, rest) = piece.split_at(piece.find('/').unwrap_or(piece.len()));
+        match index {
+            0 => text.push_str(piece),
+            _ if is_ignored(parameter, ignored) => text.push_str(rest),
+            _ => text.extend([";", piece]),
+        }
+    }
     let mut pairs: Vec<String> = url
         .query()
         .unwrap_or_default()
@@ -114,6 +123,7 @@ mod tests {
             "HTTP://Shop.Example:80/a/./x/../caf%c3%a9?b=2&a=1#top",
             "http://shop.example/%61/café?a=1&&b=2",
             "http://shop.example/a/café?utm_source=mail&a=1&sid=9&b=2",
+            "http://shop.example/a;sid=1/café;sid=2?a=1&b=2",
         ] {
             assert_eq!(get(other), get("http://shop.example/a/caf%C3%A9?a=1&b=2"), "{other}");
         }

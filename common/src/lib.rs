@@ -3,10 +3,12 @@
 //! - [`task`], [`fingerprint`], [`pack`] and [`record`]: what travels through a crawl. [`drops`]: what is taken out.
 //! - [`broker`]: RabbitMQ, which holds every task. [`store`]: Redis, which holds the ledger, leases and gates.
 //! - [`Crawl`] joins the two; [`intake`], [`producing`], [`dead_letters`], [`progress`] and [`losses`] need both.
-//! - [`services`]: the private RabbitMQ and Redis. [`settings`]: options and the settings file.
+//! - [`services`]: the private RabbitMQ and Redis. [`settings`]: options and the settings file; [`ByHost`]
+//!   holds what its hosts' tables set.
 //! - [`checkup`]: what `doctor` finds. [`retry`]: waiting for a service that is away. [`net`]: the address guard, TLS and S3.
 
 pub mod broker;
+mod by_host;
 pub mod checkup;
 pub mod crash;
 mod crawl;
@@ -29,6 +31,7 @@ pub mod text;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use by_host::ByHost;
 pub use crawl::Crawl;
 
 /// What went wrong with RabbitMQ or Redis. No message holds a password.

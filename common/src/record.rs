@@ -29,13 +29,13 @@ pub struct Record<'a> {
     /// Tells a forced task from others of the same `id`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub forced_id: Option<Fingerprint>,
-    pub url: &'a str,
+    pub url: Cow<'a, str>,
     pub outcome: Outcome,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub detail: Option<&'a str>,
-    pub final_url: &'a str,
+    pub final_url: Cow<'a, str>,
     pub status: Option<u16>,
     pub content_type: Option<&'a str>,
     /// RFC 3339 in UTC, with milliseconds.
@@ -49,7 +49,7 @@ pub struct Record<'a> {
     /// `None` for the default crawl.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub crawl: Option<&'a str>,
-    pub parent: Option<&'a str>,
+    pub parent: Option<Cow<'a, str>>,
     pub label: &'a str,
     pub title: Option<&'a str>,
     pub meta: &'a RawValue,
@@ -101,9 +101,11 @@ pub enum Reason {
     Proxy,
     TooSlow,
     Dropped,
+    Duplicate,
+    Login,
 }
 
-const NAMES: [(Reason, &str); 16] = [
+const NAMES: [(Reason, &str); 18] = [
     (Reason::Timeout, "timeout"),
     (Reason::Dns, "dns"),
     (Reason::Connect, "connect"),
@@ -120,6 +122,8 @@ const NAMES: [(Reason, &str); 16] = [
     (Reason::Proxy, "proxy"),
     (Reason::TooSlow, "too_slow"),
     (Reason::Dropped, "dropped"),
+    (Reason::Duplicate, "duplicate"),
+    (Reason::Login, "login"),
 ];
 
 impl Reason {

@@ -54,6 +54,12 @@ pub fn without_password(url: &str) -> Cow<'_, str> {
     }
 }
 
+/// A URL that has a password, without that and its user.
+pub fn without_user(url: &str) -> Cow<'_, str> {
+    let parsed = url.contains('@').then(|| url::Url::parse(url).ok()).flatten().filter(|url| url.password().is_some());
+    parsed.map_or(url.into(), |url| format!("{}://{}", url.scheme(), &url[url::Position::BeforeHost..]).into())
+}
+
 /// 1234567 as "1,234,567".
 pub fn thousands(number: u64) -> String {
     match number / 1000 {

@@ -45,6 +45,12 @@ pub async fn history(crawl: &Crawl, url: &str, format: Format) -> Result<()> {
             TaskState::Skipped if reason.as_deref() == Some("dropped") => {
                 "was skipped in this run, for `leveret queue drop`"
             }
+            TaskState::Skipped if reason.as_deref() == Some("duplicate") => {
+                "was skipped in this run, because it leads to a page that another task has"
+            }
+            TaskState::Skipped if reason.as_deref() == Some("login") => {
+                "was skipped in this run, as the login's own page or a logout link"
+            }
             TaskState::Skipped => "was skipped in this run, because robots.txt disallows it",
             TaskState::Unknown => "is unknown in this run",
             TaskState::Queued => "is queued",

@@ -72,7 +72,7 @@ pub async fn redo(crawl: &Crawl, options: &RedoOptions, format: Format) -> Resul
     let (tasks, unrepeatable) = (std::mem::take(&mut chosen.tasks), chosen.unrepeatable);
     if unrepeatable > 0 {
         warn!(
-            "{} left out: a record keeps no method or body, so enqueue those tasks again with --force. If the crawl had \
+            "{} left out: a record keeps no method, body or password, so enqueue those tasks again with --force. If the crawl had \
              --ignore-param, give that here too",
             counted(unrepeatable, "task")
         );

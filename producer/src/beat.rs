@@ -79,6 +79,7 @@ struct Entry {
 pub struct Schedule {
     entries: Vec<Entry>,
     site: SiteOptions,
+    file: SettingsFile,
 }
 
 impl Schedule {
@@ -88,11 +89,11 @@ impl Schedule {
         let tables = file.read::<Document>()?.schedule;
         ensure!(!tables.is_empty(), "there is nothing to run; add a [[schedule]] table to leveret.toml");
         let entries = tables.into_iter().map(|table| Entry::new(table, file, options)).collect::<Result<_>>()?;
-        let schedule = Self { entries, site: site.clone() };
+        let schedule = Self { entries, site: site.clone(), file: file.clone() };
         for entry in &schedule.entries {
             // Another program may write the file before the tick, so this is no error yet.
             if let Work::Enqueue(seeds, options) = &entry.work
-                && let Err(cause) = Enqueue::new(seeds, options, site)
+                && let Err(cause) = Enqueue::new(seeds, options, site, file)
             {
                 warn!("{}: {cause}", entry.name);
             }
@@ -138,11 +139,13 @@ impl Schedule {
     async fn fire(&self, entry: &Entry, crawl: &Crawl, signal: &CancellationToken) -> Result<()> {
         let skip = || warn!("{}: the tick is skipped, because the last run is unfinished", entry.name);
         match &entry.work {
-            Work::Enqueue(seeds, options) => match Enqueue::new(seeds, options, &self.site)?.run(crawl, signal).await {
-                Ok(enqueued) => info!("{}: fired. {}", entry.name, enqueued.summary()),
-                Err(error) if matches!(error.downcast_ref(), Some(BeginError::Unfinished { .. })) => skip(),
-                Err(error) => return Err(error),
-            },
+            Work::Enqueue(seeds, options) => {
+                match Enqueue::new(seeds, options, &self.site, &self.file)?.run(crawl, signal).await {
+                    Ok(enqueued) => info!("{}: fired. {}", entry.name, enqueued.summary()),
+                    Err(error) if matches!(error.downcast_ref(), Some(BeginError::Unfinished { .. })) => skip(),
+                    Err(error) => return Err(error),
+                }
+            }
             Work::Retry(filter) => match progress::look(crawl).await?.1 {
                 Progress::Working | Progress::Doubtful(_) => skip(),
                 Progress::Unseeded | Progress::Finished => {

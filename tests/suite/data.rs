@@ -32,7 +32,7 @@ fn the_example_shop_ends_as_a_typed_table() {
     assert!(rig.read("products.csv").starts_with("id,url,fetched_at,item_index,name,price,currency,stock,sku"));
     rig.ok("export --to products.parquet");
 
-    let Some(python) = tool("warcio").map(|warcio| warcio.with_file_name("python")) else { return };
+    let Some(python) = python() else { return };
     rig.write("read.py", "import pyarrow.csv, pyarrow.parquet\nfor table in pyarrow.csv.read_csv(\"products.csv\"), pyarrow.parquet.read_table(\"products.parquet\"):\n  \
         print(table.num_rows, max(table[\"price\"].to_pylist()), *(str(table[name].type)[:9] for name in (\"fetched_at\", \"item_index\", \"name\", \"price\", \"stock\")))");
     let types = Process::spawn(&mut rig.program(python, "read.py")).wait().expect(0).out;
@@ -95,7 +95,7 @@ fn the_python_example_and_the_rust_example_parse_the_shop() {
     Process::spawn(&mut rig.program(example, &format!("crawl {} {FAST}", site.url(0, "/")))).wait().expect(0);
     assert!(items(&rig).len() == 2 && items(&rig).iter().all(|item| item["words"].as_u64() > Some(10)));
 
-    let Some(python) = tool("warcio").map(|warcio| warcio.with_file_name("python")) else { return };
+    let Some(python) = python() else { return };
     let parser = format!("{} {}", python.display(), root().join("examples/parser.py").display());
     rig.ok(&format!("crawl {} --fresh {FAST} --exec '{parser}'", site.url(0, "/")));
     assert!(items(&rig).len() == 8 && column(&items(&rig), "name").contains(&"Maté".to_owned()));

@@ -83,13 +83,14 @@ fn sentinel_fails_over_in_mid_crawl() {
 }
 
 #[test]
-fn tls_with_a_private_authority_a_virtual_host_and_passwords_that_need_escaping() {
+fn tls_with_client_certificates_a_private_authority_a_virtual_host_and_passwords_that_need_escaping() {
     let (rig, [amqps, rediss]) = (Rig::unstarted(), [(); 2].map(|()| free_port()));
     let Some(()) = tls::certificates(&rig) else { return };
-    let [certificate, key] = ["server.pem", "server.key"].map(|name| rig.path(name).display().to_string());
+    let [certificate, key, ca] =
+        ["server.pem", "server.key", "ca.pem"].map(|name| rig.path(name).display().to_string());
     let mut rig = rig.with_services(
-        &format!("listeners.ssl.1 = 127.0.0.1:{amqps}\nssl_options.certfile = {certificate}\nssl_options.keyfile = {key}\nssl_options.verify = verify_none"),
-        &format!("tls-port {rediss}\ntls-cert-file {certificate}\ntls-key-file {key}\ntls-auth-clients no\nmaxmemory-policy allkeys-lru"),
+        &format!("listeners.ssl.1 = 127.0.0.1:{amqps}\nssl_options.certfile = {certificate}\nssl_options.keyfile = {key}\nssl_options.cacertfile = {ca}\nssl_options.verify = verify_peer\nssl_options.fail_if_no_peer_cert = true"),
+        &format!("tls-port {rediss}\ntls-cert-file {certificate}\ntls-key-file {key}\ntls-ca-cert-file {ca}\nmaxmemory-policy allkeys-lru"),
     );
     let (password, escaped) = ("p@ss/w:rd#?%,", "p%40ss%2Fw%3Ard%23%3F%25,");
     rig.rabbitmqctl(&["add_vhost", "team/a"]);
@@ -99,6 +100,8 @@ fn tls_with_a_private_authority_a_virtual_host_and_passwords_that_need_escaping(
     rig.endpoints.amqp_url = format!("amqps://me:{escaped}@localhost:{amqps}/team%2Fa");
     rig.endpoints.redis_url = format!("rediss://me:{escaped}@localhost:{rediss}/2");
 
+    rig.run("pause --services-ca ca.pem").expect(1).says("Redis");
+    rig.write("leveret.toml", "services_cert = 'server.pem'\nservices_key = 'server.key'");
     rig.ok("crawl data:,safe --services-ca ca.pem").says("Redis evicts keys");
     assert_eq!(rig.ok("export --services-ca ca.pem").json()["body"], "safe");
     rig.run("pause").expect(1).says("Redis").says("--services-ca");

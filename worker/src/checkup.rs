@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::anyhow;
 use leveret_common::checkup::{Finding, Level};
 use leveret_common::text::thousands;
+use leveret_fetch::no_temporary_folder;
 
-use crate::fetch::no_temporary_folder;
 use crate::plan::Plan;
 use crate::process::raise_file_limit;
 

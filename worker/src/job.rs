@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use leveret_common::record::Outcome;
+use leveret_common::record::{Outcome, Reason};
 use leveret_common::store::{Claim, Claimant, SlotWanted, TOP_LINE, Verdict};
 use leveret_common::task::{Run, Stamp, Task, Token, host_of};
+use leveret_fetch::Target;
 use url::Url;
 
-use crate::fetch::Target;
 use crate::options::Order;
 
 /// A wait queue is a few milliseconds late or early, and a second trip for that would cost a whole second.
@@ -60,7 +60,8 @@ impl Job {
 
     /// A task that belongs to no crawl.
     pub(crate) fn alone(task: Task, url: Url, mut stamp: Stamp) -> Self {
-        let (home, target) = (host_of(&url).into(), Target::new(url, stamp.hop.take()));
+        let (home, mut target) = (host_of(&url).into(), Target::new(url, stamp.hop.take()));
+        target.referrer.clone_from(&stamp.parent);
         let has_sent = target.hop.count > 0;
         Self {
             next_token: stamp.token,
@@ -122,14 +123,16 @@ impl Job {
         Task { stamp: Some(stamp), ..self.task.clone() }.to_json()
     }
 
-    /// A claim for a slot at `url`'s host, or with no URL for the lease alone.
-    pub(crate) fn claim(&self, url: Option<&Url>, has_lease: bool) -> Claim {
+    /// A claim for a slot at `url`'s host, or with no URL for the lease alone. `group` is a gate that the host shares.
+    pub(crate) fn claim(&self, url: Option<&Url>, group: Option<Arc<str>>, has_lease: bool) -> Claim {
         let slot = url.map(host_of).map(|host| {
             let is_home = host == &*self.home;
             // A task that has had a slot of its own host does not queue there again.
             let goes_on = is_home && (has_lease || self.target.hop.count > 0);
-            let (host, line) =
-                (if is_home { self.home.clone() } else { host.into() }, if goes_on { TOP_LINE } else { self.level });
+            let (host, line) = (
+                group.unwrap_or_else(|| if is_home { self.home.clone() } else { host.into() }),
+                if goes_on { TOP_LINE } else { self.level },
+            );
             SlotWanted { ticket: self.stamp.ticket, cannot_park: self.cannot_park, ..SlotWanted::new(host, line) }
         });
         let task = Claimant {
@@ -146,14 +149,14 @@ impl Job {
         Claim { task, slot, has_lease, alone: false }
     }
 
-    pub(crate) fn verdict(&self, outcome: Outcome, dropped: bool) -> Verdict {
+    pub(crate) fn verdict(&self, outcome: Outcome, skipped_for: Option<Reason>) -> Verdict {
         let Stamp { run, depth, token, .. } = self.stamp;
         Verdict {
             key: self.stamp.ledger_key(self.task.force).into(),
             home: self.home.clone(),
             run,
             outcome,
-            dropped,
+            skipped_for,
             depth,
             token,
         }

@@ -5,13 +5,12 @@
 //! - The task: `task` is one task's whole life, and the only place that acks, defers or nacks it.
 //! - The steps: `visit` gets the page, with `robots`; `scrape` reads it; `links` and `output` make the results safe.
 //!   `job` is the task as they see it, `stop` is how they end it early, and `policy` says what is tried again.
-//! - The tools, which know nothing of queues: `fetch`, `gate`, `page`, `rules`, `handler` and `found`.
+//! - The tools, which know nothing of queues: the crate `fetch`, `gate`, `page`, `rules`, `handler` and `found`.
 //! - The base: `options`, `stats`, `notebook`, `cpu`, `memory`, `control` and `warnings`.
 
 mod checkup;
 mod control;
 mod cpu;
-mod fetch;
 mod found;
 mod gate;
 mod handler;

@@ -66,6 +66,10 @@ impl Notebook {
         }
     }
 
+    pub(crate) fn group(&self, host: &str, group: &str) {
+        self.0.locked().notes.groups.insert(host.to_owned(), group.to_owned());
+    }
+
     pub(crate) fn sample_items(&self, url: &Url, items: &[Item]) {
         let shorten = |(name, value): (&String, &Value)| {
             let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);

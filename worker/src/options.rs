@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use clap::{ValueEnum, value_parser};
 use leveret_common::settings::values;
+use leveret_common::store::LimitBy;
 use leveret_common::task::MAX_PRIORITY;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -44,14 +45,6 @@ pub(crate) enum Compression {
     Zstd,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub(crate) enum ProxyMode {
-    /// The next proxy for each request
-    Rotate,
-    /// The same proxy for all of a host's requests
-    Sticky,
-}
-
 /// How one page is fetched and read. `leveret try` takes these too.
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Fetching and reading pages")]
@@ -71,9 +64,12 @@ pub struct PageOptions {
     /// Follow links that a page or a header marks as nofollow
     #[arg(long)]
     pub(crate) ignore_nofollow: bool,
-    /// Follow links that look like a trap: very long ones, and those whose path repeats itself
+    /// Follow links that look like a trap: very long ones, and those whose path or query repeats itself
     #[arg(long)]
     pub(crate) ignore_traps: bool,
+    /// Skip a linked page whose rel=canonical names a page that the crawl has
+    #[arg(long)]
+    pub(crate) canonical: bool,
     /// The processor time that the rules may take over one page
     #[arg(long, default_value = "10s", value_name = "TIME", value_parser = values::some_time)]
     pub(crate) page_timeout: Duration,
@@ -89,12 +85,6 @@ pub struct PageOptions {
     /// Do not fetch or obey robots.txt
     #[arg(long)]
     pub(crate) ignore_robots: bool,
-    /// A header for every task; repeat it for more. It does not follow a redirect to another host
-    #[arg(long, value_name = "NAME: VALUE")]
-    pub(crate) header: Vec<String>,
-    /// How a list of proxies is used
-    #[arg(long, default_value = "rotate", value_name = "MODE")]
-    pub(crate) proxy_mode: ProxyMode,
     /// Your own parser: a command that reads a page as one JSON line, and answers with one
     #[arg(long, value_name = "CMD")]
     pub(crate) exec: Option<String>,
@@ -136,6 +126,9 @@ pub struct WorkerOptions {
     /// Requests at once to one host, across all workers; 0 is no limit [default: 4]
     #[arg(long, value_name = "N")]
     pub(crate) host_concurrency: Option<u32>,
+    /// What shares one rate and concurrency, across all workers [default: host]
+    #[arg(long, value_name = "WHAT")]
+    pub(crate) limit_by: Option<LimitBy>,
     /// After this long with nothing but failures, a host's tasks are dead-lettered
     #[arg(long, default_value = "10m", value_name = "TIME", value_parser = values::some_time)]
     pub(crate) host_give_up: Duration,

@@ -8,9 +8,9 @@ use anyhow::Result;
 use leveret_common::fingerprint::Fingerprint;
 use leveret_common::settings::{Global, SettingsFile, SiteOptions};
 use leveret_common::store::{HostLimits, Limits};
+use leveret_fetch::{Fetcher, HostTables};
 use tokio_util::sync::CancellationToken;
 
-use crate::fetch::{Fetcher, HostTables};
 use crate::handler::Handler;
 use crate::options::{Order, PageOptions, WorkerOptions};
 use crate::output::Places;
@@ -48,13 +48,13 @@ impl Plan {
         handler: Option<Arc<dyn Handler>>,
     ) -> Result<Self> {
         let has_handler = handler.is_some();
-        let fetcher = Fetcher::new(&options.page, site, HostTables::load(file)?)?;
+        let fetcher = Fetcher::new(site, HostTables::load(file)?, options.page.max_body)?;
         let scraper = Scraper::new(&options.page, file, global.name.clone(), handler).await?;
         if options.page.max_depth.is_some() && !scraper.may_find_tasks() {
             tracing::warn!("--max-depth does nothing without --follow or follow rules");
         }
         let all = HostLimits { rate: site.host_rate, concurrency: options.host_concurrency };
-        let limits = Limits { all, hosts: HostTables::load(file)?.limits };
+        let limits = Limits { all, hosts: HostTables::load(file)?.limits, by: options.limit_by };
         let mut ignored = global.ignore_param.clone();
         ignored.sort();
         let rules = [
@@ -74,8 +74,9 @@ impl Plan {
             !ignored.is_empty(),
         ];
         // Named only when they are set, so that workers of releases that lack them still agree.
-        let PageOptions { ignore_nofollow, ignore_traps, .. } = options.page;
-        let switches = [("--ignore-nofollow", ignore_nofollow), ("--ignore-traps", ignore_traps)];
+        let PageOptions { ignore_nofollow, ignore_traps, canonical, .. } = options.page;
+        let switches =
+            [("--ignore-nofollow", ignore_nofollow), ("--ignore-traps", ignore_traps), ("--canonical", canonical)];
         let switches = switches.into_iter().filter(|(_, is_set)| *is_set).map(|(name, _)| (name, String::new()));
         let set_rules = rules.iter().zip(are_set).filter(|(_, is_set)| *is_set).map(|((name, _), _)| *name);
         let asked_for = set_rules.chain(switches.clone().map(|(name, _)| name)).collect();

@@ -1,11 +1,12 @@
 //! Decides what is tried again, when, and what a failure says about its host.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use leveret_common::record::Reason;
 use leveret_common::store::{SlotReport, Subject};
+use leveret_common::task::host_of;
+use leveret_fetch::{Purpose, Request};
 
-use crate::fetch::{Purpose, Request, Response};
 use crate::options::WorkerOptions;
 use crate::stop::Retry;
 
@@ -34,18 +35,6 @@ fn grown(first: Duration, attempts: u32, jitter: f64) -> Duration {
     doubled.min(LONGEST_DELAY.max(first)).mul_f64(1.0 + jitter / 2.0)
 }
 
-/// How long the host asks to be left alone: zero if it does not say.
-pub(crate) fn retry_after(response: &Response, most: Duration) -> Duration {
-    let Some(value) = response.header("retry-after").map(str::trim) else { return Duration::ZERO };
-    let seconds = value.parse::<f64>().ok().filter(|seconds| *seconds >= 0.0);
-    let seconds = seconds.map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or(most));
-    // A date is on the host's clock, which may be wrong, so it counts from the host's own `Date`.
-    let now =
-        response.header("date").and_then(|date| httpdate::parse_http_date(date).ok()).unwrap_or_else(SystemTime::now);
-    let date = || httpdate::parse_http_date(value).ok()?.duration_since(now).ok();
-    seconds.or_else(date).unwrap_or_default().min(most)
-}
-
 /// What the gate should learn from a status. A 500 is one page's fault: the host has answered.
 pub(crate) fn report_status(status: u16, also: &[u16], held: Duration, pause: Duration, is_robots: bool) -> SlotReport {
     match status {
@@ -66,9 +55,11 @@ pub(crate) fn report_failure(reason: Reason, held: Duration, is_robots: bool) ->
 }
 
 /// Whether a failure would be that of one page, or one that every page of the host must meet.
-pub(crate) fn subject(request: &Request, report: SlotReport) -> Subject {
+pub(crate) fn subject(request: &Request, gate: &str, report: SlotReport) -> Subject {
     match (request.purpose, report) {
         (Purpose::Check, _) => Subject::Check,
+        // One name of a group may be dead while the others are well.
+        _ if gate != host_of(&request.target.url) => Subject::Page,
         (Purpose::Robots, _) if request.target.hop.count == 0 => Subject::Host,
         (_, SlotReport::Unreachable(_, Reason::Dns | Reason::Connect)) => Subject::Host,
         _ => Subject::Page,
@@ -81,8 +72,8 @@ mod tests {
 
     fn asked(headers: &[(&'static str, &str)]) -> u64 {
         let headers = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
-        let response = Response::new(429, headers, Vec::new().into());
-        retry_after(&response, Duration::from_secs(600)).as_secs()
+        let response = leveret_fetch::Response::new(429, headers, Vec::new().into());
+        response.retry_after(Duration::from_secs(600)).as_secs()
     }
 
     #[test]

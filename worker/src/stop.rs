@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use leveret_common::Error;
 use leveret_common::record::{Failure, Reason};
-
-use crate::fetch::FetchError;
+use leveret_fetch::FetchError;
 
 pub(crate) enum Stop {
     /// It waits in the broker, and uses no attempt.
@@ -47,6 +46,7 @@ impl Stop {
         match error {
             FetchError::Failed(failure) => Self::Failed(failure, Retry::ByReason(pause)),
             FetchError::Local(cause) => Self::Local(cause),
+            FetchError::LoggingIn => Self::Wait(Duration::from_secs(1)),
             FetchError::Fatal(cause) => Self::Fatal(Error::Fatal(cause)),
         }
     }

@@ -21,6 +21,7 @@ use leveret_common::store::FailedAttempt;
 use leveret_common::task::{Task, TaskError, Token, host_of};
 use leveret_common::text::{excerpt, printable, without_password};
 use leveret_common::{Crawl, Error, Result, crash};
+use leveret_fetch::Response;
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, warn};
 
@@ -32,7 +33,7 @@ use crate::links::{Backlog, Links};
 use crate::memory::{Memory, Share};
 use crate::options::WorkerOptions;
 use crate::output::{Entry, Outputs};
-use crate::page::Notes;
+use crate::page::{self, Notes};
 use crate::scrape::{Fetched, Findings, Scraper};
 use crate::stats::Stats;
 use crate::stop::{Retry, Stop};
@@ -130,6 +131,11 @@ impl Pipeline {
     async fn work(&self, job: &mut Job, claimed: Claimed, lease: &mut Option<Lease>) -> Result<(), Stop> {
         let Visited { response, slot } = self.visitor.visit(job, claimed, lease).await?;
         crash::point("fetched", &job.task.url);
+        if let Some(named) = self.options.page.canonical.then(|| page::canonical(&job.target.url, &response)).flatten()
+            && let Err(stop) = Box::pin(self.visitor.targets.claim(job, &job.target.url.clone(), &named, false)).await
+        {
+            return Box::pin(self.keep_only_links(job, &response, stop)).await;
+        }
         let file = match &self.outputs.files {
             Some(files) => Box::pin(files.store(&response, &job.target.url)).await?,
             None => None,
@@ -144,6 +150,15 @@ impl Pipeline {
         tokio::try_join!(self.outputs.write(entry), self.follow(job, found, is_in_order))?;
         crash::point("stored", &job.task.url);
         Ok(())
+    }
+
+    /// For a page that is a copy of another. The second page of a list often calls itself a copy of the first.
+    async fn keep_only_links(&self, job: &Job, response: &Response, stop: Stop) -> Result<(), Stop> {
+        let page = Fetched { job, response, file: None };
+        let _room = self.memory.reserve(self.scraper.memory_for(page).await).await;
+        let Findings { found, .. } = self.scraper.scrape(page, &mut Notes::default(), |_| ()).await?;
+        self.follow(job, found, false).await?;
+        Err(stop)
     }
 
     async fn scrape(&self, page: Fetched<'_>) -> Result<(Entry, Vec<Found>, Share), Stop> {
@@ -165,11 +180,19 @@ impl Pipeline {
     }
 
     fn take_notes(&self, job: &Job, notes: &Notes) {
-        let (notebook, from, to) = (&self.stats.notebook, job.target.first(), &job.target.url);
+        let (notebook, to) = (&self.stats.notebook, &job.target.url);
         notebook.count_fields(&notes.fields);
         notebook.tally("count:itemized", self.scraper.is_itemized().into());
         notes.tallies.iter().for_each(|(name, count)| notebook.tally(name, *count));
         notes.signs.iter().for_each(|name| notebook.sign(name, to));
+        self.note_move(job);
+        if let Some(warning) = notes.warnings.first() {
+            warnings::now_and_then(&format!("{}: {}", shown_url(job), printable(warning)));
+        }
+    }
+
+    fn note_move(&self, job: &Job) {
+        let (notebook, from, to) = (&self.stats.notebook, job.target.first(), &job.target.url);
         if from != to {
             notebook.redirect(from, to, self.crawl.fingerprint(&Task::default(), to));
             if job.stamp.depth == 0
@@ -178,9 +201,6 @@ impl Pipeline {
             {
                 notebook.sign("page:moved", to);
             }
-        }
-        if let Some(warning) = notes.warnings.first() {
-            warnings::now_and_then(&format!("{}: {}", shown_url(job), printable(warning)));
         }
     }
 
@@ -202,7 +222,7 @@ impl Pipeline {
 
     /// Writes down how the attempt ended: first in the results, then in the ledger.
     async fn conclude(&self, job: &mut Job, worked: Result<(), Stop>, lease: Option<Lease>) -> Result<Verdict> {
-        let is_dropped = matches!(&worked, Err(Stop::Skipped(why)) if why.reason == Reason::Dropped);
+        let skipped_for = if let Err(Stop::Skipped(why)) = &worked { Some(why.reason) } else { None };
         let (outcome, verdict) = match worked {
             Ok(()) => (Outcome::Fetched, Verdict::Done),
             Err(Stop::Fatal(error)) => return Err(error),
@@ -217,6 +237,9 @@ impl Pipeline {
             Err(Stop::FailedBefore) if job.may_be_the_failed_copy() => return Ok(Verdict::DeadLetter),
             Err(Stop::FailedBefore | Stop::Duplicate) => return Ok(Verdict::Done),
             Err(Stop::Skipped(why)) => {
+                if why.reason == Reason::Duplicate {
+                    self.note_move(job);
+                }
                 self.write_bare(job, Outcome::Skipped, &why).await?;
                 (Outcome::Skipped, Verdict::Done)
             }
@@ -226,11 +249,11 @@ impl Pipeline {
             },
         };
         if let Some(lease) = lease {
-            lease.settle(job.verdict(outcome, is_dropped)).await?;
+            lease.settle(job.verdict(outcome, skipped_for)).await?;
         }
         crash::point("marked", &job.task.url);
         self.stats.count(outcome);
-        self.stats.notebook.tally("count:dropped", is_dropped.into());
+        self.stats.notebook.tally("skip:robots", (skipped_for == Some(Reason::Robots)).into());
         Ok(verdict)
     }
 

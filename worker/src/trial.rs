@@ -7,15 +7,15 @@ use chrono::Utc;
 use leveret_common::record::Outcome;
 use leveret_common::settings::{Global, SettingsFile, SiteOptions};
 use leveret_common::task::{Run, Stamp, Task, Token};
+use leveret_fetch::{Fetcher, HostTables, Purpose, Response, Target};
 use serde_json::{Value, json};
 use tracing::warn;
 
-use crate::fetch::{Fetcher, HostTables, Purpose, Response, Target};
 use crate::found::Found;
 use crate::handler::Handler;
 use crate::job::Job;
 use crate::options::PageOptions;
-use crate::page::Notes;
+use crate::page::{Notes, refresh};
 use crate::robots;
 use crate::scrape::{Fetched, Findings, Scraper};
 use crate::stop::Stop;
@@ -43,7 +43,7 @@ impl Trier {
         file: &SettingsFile,
         handler: Option<Arc<dyn Handler>>,
     ) -> Result<Self> {
-        let fetcher = Fetcher::new(options, site, HostTables::load(file)?)?;
+        let fetcher = Fetcher::new(site, HostTables::load(file)?, options.max_body)?;
         Ok(Self {
             fetcher,
             scraper: Scraper::new(options, file, None, handler).await?.listing_dropped(),
@@ -92,16 +92,18 @@ impl Trier {
             if job.target.url.has_host() && !self.options.ignore_robots {
                 self.check_robots(&job.target).await?;
             }
+            self.fetcher.spares(&job.target.url).map_or(Ok(()), |why| Err(Stop::Skipped(why)))?;
             job.has_sent = true;
             let request = self.fetcher.prepare(&job.task, &job.target, Purpose::Page);
-            let mut response = self.fetcher.get(&request).await?;
+            let mut response = self.fetcher.get_waiting(&request).await?;
             self.fetcher.answered(&request, &response).await?;
             job.elapsed += response.took;
             if response.is_success() {
                 response.decode(self.fetcher.cap(Purpose::Page))?;
-                return Ok(response);
-            }
-            if !job.target.follow(&job.task, &response, self.options.max_redirects).map_err(Stop::for_good)? {
+                let most = self.options.max_redirects;
+                let Some(next) = refresh(&job.target.url, &response).filter(|_| most > 0) else { return Ok(response) };
+                job.target.move_to(next, &job.task, &response, most).map_err(Stop::for_good)?;
+            } else if !job.target.follow(&job.task, &response, self.options.max_redirects).map_err(Stop::for_good)? {
                 return Err(Stop::for_good(response.failure()));
             }
         }

@@ -62,7 +62,7 @@ impl Broker {
     /// lapin keeps the server's greeting to itself, so this asks for another.
     fn greeted_version(&self) -> Option<String> {
         let node = &self.inner.nodes[self.inner.preferred.load(std::sync::atomic::Ordering::Relaxed)];
-        let mut stream = dial(node, self.inner.ca.as_deref(), &Mutex::default()).ok()?;
+        let mut stream = dial(node, &self.inner.tls, &Mutex::default()).ok()?;
         stream.set_nonblocking(false).and(stream.set_read_timeout(Some(Duration::from_secs(3)))).ok()?;
         let mut head = [0; 7];
         stream.write_all(b"AMQP\0\0\x09\x01").and_then(|()| stream.read_exact(&mut head)).ok()?;

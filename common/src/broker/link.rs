@@ -11,7 +11,7 @@ use lapin::uri::{AMQPScheme, AMQPUri};
 use lapin::{Channel, Connection, ConnectionProperties, ErrorKind};
 use tokio::time::timeout;
 
-use crate::net::find_cause;
+use crate::net::{ServiceTls, WANTS_CERTIFICATE, find_cause, wants_certificate};
 use crate::{Error, Locked, Result};
 
 const CONNECT_TIME: Duration = Duration::from_secs(5);
@@ -45,7 +45,7 @@ impl Drop for Socket {
 
 impl Link {
     #[expect(clippy::result_large_err, reason = "lapin sets the type")]
-    pub(super) async fn open(uri: &AMQPUri, ca: Option<String>, purpose: &str) -> Result<Self> {
+    pub(super) async fn open(uri: &AMQPUri, tls: ServiceTls, purpose: &str) -> Result<Self> {
         let node = Node(format!("{}:{}", uri.authority.host, uri.authority.port).into());
         let properties = ConnectionProperties::default()
             .with_connection_name(format!("leveret {purpose}").into())
@@ -53,7 +53,7 @@ impl Link {
             .with_reactor(tokio_reactor_trait::Tokio::current());
         let socket = Socket(Arc::default());
         let kept = socket.0.clone();
-        let dial = Box::new(move |uri: &AMQPUri| dial(uri, ca.as_deref(), &kept));
+        let dial = Box::new(move |uri: &AMQPUri| dial(uri, &tls, &kept));
         let opening = timeout(CONNECT_TIME * 2, Connection::connector(uri.clone(), dial, properties));
         let connection = opening.await.map_err(|_| node.silent())?.map_err(|error| node.refusal(uri, &error))?;
         let start = Instant::now();
@@ -84,7 +84,7 @@ impl Link {
 }
 
 #[expect(clippy::result_large_err, reason = "lapin sets the type")]
-pub(super) fn dial(uri: &AMQPUri, ca: Option<&str>, kept: &Mutex<Option<TcpStream>>) -> HandshakeResult {
+pub(super) fn dial(uri: &AMQPUri, tls: &ServiceTls, kept: &Mutex<Option<TcpStream>>) -> HandshakeResult {
     let mut socket = Err(io::Error::other("the name has no address"));
     for address in (uri.authority.host.as_str(), uri.authority.port).to_socket_addrs()? {
         socket = socket.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIME));
@@ -94,7 +94,11 @@ pub(super) fn dial(uri: &AMQPUri, ca: Option<&str>, kept: &Mutex<Option<TcpStrea
     *kept.locked() = Some(socket.try_clone()?);
     let mut stream = lapin::tcp::TcpStream::from_std(socket)?;
     if uri.scheme == AMQPScheme::AMQPS {
-        stream = stream.into_tls(&uri.authority.host, TLSConfig { identity: None, cert_chain: ca })?;
+        let identity = tls
+            .identity
+            .as_ref()
+            .map(|own| lapin::tcp::Identity::PKCS8 { pem: own.chain.as_bytes(), key: own.key.as_bytes() });
+        stream = stream.into_tls(&uri.authority.host, TLSConfig { identity, cert_chain: tls.ca.as_deref() })?;
     }
     stream.set_nonblocking(true)?;
     Ok(stream)
@@ -181,6 +185,7 @@ impl Node {
                 Some(tls @ rustls::Error::InvalidCertificate(_)) => {
                     format!("has a certificate that is not trusted ({tls}); name its authority with --services-ca")
                 }
+                Some(tls) if wants_certificate(tls) => format!("{WANTS_CERTIFICATE} ({tls})"),
                 _ => return self.away(io),
             },
             _ => return self.away(error),

@@ -21,6 +21,7 @@ pub use publisher::{Message, Publisher};
 pub use subscription::{Delivery, LOOK_STEP, Subscription};
 pub use topology::{Depth, Depths, Queue, Route, WAITS, wait_queue};
 
+use crate::net::ServiceTls;
 use crate::retry::{Patience, Service, patiently};
 use crate::text::without_password;
 use crate::{Error, Result};
@@ -40,17 +41,17 @@ struct Inner {
     nodes: Vec<AMQPUri>,
     /// The node to try first: the last one that worked.
     preferred: AtomicUsize,
-    ca: Option<String>,
+    tls: ServiceTls,
     prefix: String,
     /// For counting and declaring, which no alarm blocks.
     control: Mutex<Option<Link>>,
 }
 
 impl Broker {
-    pub(crate) fn new(urls: &str, name: &str, ca: Option<String>) -> anyhow::Result<Self> {
+    pub(crate) fn new(urls: &str, name: &str, tls: ServiceTls) -> anyhow::Result<Self> {
         let nodes = split_nodes(urls).iter().map(|url| parse_node(url)).collect::<anyhow::Result<_>>()?;
         let prefix = if name.is_empty() { String::new() } else { format!("{name}.") };
-        let inner = Inner { nodes, preferred: AtomicUsize::new(0), ca, prefix, control: Mutex::default() };
+        let inner = Inner { nodes, preferred: AtomicUsize::new(0), tls, prefix, control: Mutex::default() };
         Ok(Self { inner: Arc::new(inner), patience: Patience::Brief })
     }
 
@@ -61,11 +62,11 @@ impl Broker {
 
     /// Connects to the first node that answers.
     async fn link(&self, purpose: &str) -> Result<Link> {
-        let Inner { nodes, preferred, ca, .. } = &*self.inner;
+        let Inner { nodes, preferred, tls, .. } = &*self.inner;
         let first = preferred.load(Ordering::Relaxed);
         let mut causes = Vec::new();
         for index in (first..nodes.len()).chain(0..first) {
-            match Link::open(&nodes[index], ca.clone(), purpose).await {
+            match Link::open(&nodes[index], tls.clone(), purpose).await {
                 Ok(link) => {
                     preferred.store(index, Ordering::Relaxed);
                     return Ok(link);

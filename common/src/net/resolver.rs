@@ -1,7 +1,7 @@
 //! Resolves host names for the HTTP client, which connects only to the addresses that the guard has passed.
 
 use std::error::Error;
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,6 +9,7 @@ use quick_cache::sync::Cache;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 
 use super::Guard;
+use crate::ByHost;
 
 /// The system's resolver gives no time to live, so answers are kept briefly.
 const KEEP: Duration = Duration::from_secs(60);
@@ -26,13 +27,20 @@ type Answers = Cache<String, (Instant, Vec<SocketAddr>)>;
 #[derive(Clone)]
 pub struct Resolver {
     guard: Arc<Guard>,
+    /// From the hosts' tables.
+    given: Arc<ByHost<Vec<IpAddr>>>,
     answers: Arc<Answers>,
     trusted: Option<Arc<str>>,
 }
 
 impl Resolver {
-    pub fn new(guard: Guard) -> Self {
-        Self { guard: Arc::new(guard), answers: Arc::new(Cache::new(MOST_NAMES)), trusted: None }
+    pub fn new(guard: Guard, given: ByHost<Vec<IpAddr>>) -> Self {
+        Self {
+            guard: Arc::new(guard),
+            given: Arc::new(given),
+            answers: Arc::new(Cache::new(MOST_NAMES)),
+            trusted: None,
+        }
     }
 
     /// The same, apart from one name that may be private: a proxy's.
@@ -45,9 +53,15 @@ impl Resolver {
         if let Some((_, addresses)) = self.answers.get(host).filter(|(since, _)| since.elapsed() < KEEP) {
             return Ok(addresses);
         }
-        let found = tokio::net::lookup_host((host, 0)).await;
-        let found = found.map_err(|source| Unresolved { host: host.to_owned(), source })?;
-        let addresses: Vec<SocketAddr> = found.collect();
+        let addresses: Vec<SocketAddr> = match self.given.of(host) {
+            Some(given) => given.iter().map(|address| (*address, 0).into()).collect(),
+            // As in a browser (RFC 6761).
+            None if host.ends_with(".localhost") => vec![(Ipv4Addr::LOCALHOST, 0).into()],
+            None => {
+                let found = tokio::net::lookup_host((host, 0)).await;
+                found.map_err(|source| Unresolved { host: host.to_owned(), source })?.collect()
+            }
+        };
         if self.trusted.as_deref() == Some(host) {
             return Ok(addresses);
         }

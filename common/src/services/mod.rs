@@ -100,8 +100,8 @@ impl Services {
                 next_word += PROGRESS_EVERY;
             }
             let answer = match program {
-                Program::Broker => Broker::new(&endpoints.amqp_url, "", None)?.ping().await,
-                Program::Redis => Store::new(&endpoints.redis_url, "", None)?.ping().await,
+                Program::Broker => Broker::new(&endpoints.amqp_url, "", Default::default())?.ping().await,
+                Program::Redis => Store::new(&endpoints.redis_url, "", Default::default())?.ping().await,
                 Program::PortMapper => Ok(()),
             };
             match answer {

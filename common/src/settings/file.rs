@@ -35,7 +35,8 @@ impl SettingsFile {
             self.text.trim_start_matches('\u{feff}').lines().take_while(|line| !line.trim_start().starts_with('['));
         let is_kept = |line: &str| {
             let key = line.split('=').next().unwrap_or_default().trim().trim_matches(['"', '\'']).replace('-', "_");
-            ["name", "amqp_url", "redis_url", "services_ca", "settle_time"].contains(&key.as_str())
+            ["name", "amqp_url", "redis_url", "services_ca", "services_cert", "services_key", "settle_time"]
+                .contains(&key.as_str())
         };
         Self::from_text(
             &self.path,

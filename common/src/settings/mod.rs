@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use file::SettingsFile;
-pub use site::SiteOptions;
+pub use site::{ProxyMode, SiteOptions};
 
 /// The options that say which crawl is meant, and where it lives.
 #[derive(Clone, Debug, clap::Args)]
@@ -24,13 +24,19 @@ pub struct Global {
     /// A PEM file of the authority that signed the certificates of RabbitMQ and Redis
     #[arg(long, global = true, value_name = "FILE")]
     pub services_ca: Option<PathBuf>,
+    /// A PEM file of the certificate that RabbitMQ and Redis ask their clients for
+    #[arg(long, global = true, value_name = "FILE")]
+    pub services_cert: Option<PathBuf>,
+    /// Its private key, if that is in a file of its own
+    #[arg(long, global = true, value_name = "FILE")]
+    pub services_key: Option<PathBuf>,
     /// The crawl, where several share the services
     #[arg(long, global = true, value_parser = values::name)]
     pub name: Option<String>,
     /// The settings file [default: leveret.toml, if there is one]
     #[arg(long, global = true, value_name = "FILE")]
     pub config: Option<PathBuf>,
-    /// Query parameters that dedupe ignores, such as 'utm_*'
+    /// Parameters of the query or the path that dedupe ignores, such as 'utm_*'
     #[arg(long, global = true, value_name = "NAME", value_delimiter = ',')]
     pub ignore_param: Vec<String>,
     /// How long the queues must stay empty to count as finished when the ledger cannot tell

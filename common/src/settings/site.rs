@@ -6,6 +6,14 @@ use std::time::Duration;
 use super::values;
 use crate::net::Guard;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum ProxyMode {
+    /// The next proxy for each request
+    Rotate,
+    /// The same proxy for all of a host's requests
+    Sticky,
+}
+
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Reaching sites")]
 pub struct SiteOptions {
@@ -26,6 +34,24 @@ pub struct SiteOptions {
     /// An http, https, socks5 or socks5h proxy; repeat it for a list
     #[arg(long, value_name = "URL")]
     pub proxy: Vec<String>,
+    /// How a list of proxies is used
+    #[arg(long, default_value = "rotate", value_name = "MODE")]
+    pub proxy_mode: ProxyMode,
+    /// A header for every task; repeat it for more. It does not follow a redirect to another host
+    #[arg(long, value_name = "NAME: VALUE")]
+    pub header: Vec<String>,
+    /// Keep the cookies that sites set, for the whole fleet; a login does so for its host in any case
+    #[arg(long)]
+    pub cookie_jar: bool,
+    /// Start the jar from a browser's cookies.txt
+    #[arg(long, value_name = "FILE")]
+    pub cookies: Option<PathBuf>,
+    /// A PEM file of a certificate for every site that asks for one; a host's table can have its own
+    #[arg(long, value_name = "FILE")]
+    pub client_cert: Option<PathBuf>,
+    /// Its private key, if that is in a file of its own
+    #[arg(long, value_name = "FILE")]
+    pub client_key: Option<PathBuf>,
     /// A PEM file of further authorities to trust for sites
     #[arg(long, value_name = "FILE")]
     pub ca_file: Option<PathBuf>,
@@ -33,6 +59,12 @@ pub struct SiteOptions {
 
 impl SiteOptions {
     pub const DEFAULT_HOST_RATE: f64 = 4.0;
+
+    /// The time between two requests that do not pass the gate. `rate` is that of the host's table.
+    pub fn pause(&self, rate: Option<f64>) -> Duration {
+        Duration::try_from_secs_f64(1.0 / rate.or(self.host_rate).unwrap_or(Self::DEFAULT_HOST_RATE))
+            .unwrap_or_default()
+    }
 
     pub fn guard(&self) -> Guard {
         self.allow_private.clone().unwrap_or_default()

@@ -71,3 +71,35 @@ pub fn regex(text: &str) -> Result<String, String> {
         }
     }
 }
+
+/// Puts the environment's values in place of each `${NAME}`. `$${` stands for `${`.
+pub fn expand(text: &str) -> Result<String, String> {
+    let (mut expanded, mut rest) = (String::new(), text);
+    while let Some((before, after)) = rest.split_once("${") {
+        let is_name = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        match after.split_once('}').filter(|(name, _)| is_name(name) && !before.ends_with('$')) {
+            Some((name, after)) => {
+                let unset =
+                    |_| format!("the environment variable {name} is not set; export it, or write $${{ for a plain ${{");
+                expanded.extend([before, &std::env::var(name).map_err(unset)?]);
+                rest = after;
+            }
+            None => {
+                expanded.extend([before.strip_suffix('$').unwrap_or(before), "${"]);
+                rest = after;
+            }
+        }
+    }
+    Ok(expanded + rest)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn variables_are_expanded_and_all_else_stays() {
+        assert_eq!(expand("a${CARGO_PKG_NAME}$b $${X} ${1 2} ${").unwrap(), "aleveret-common$b ${X} ${1 2} ${");
+        assert!(expand("${NO_SUCH_VARIABLE}").unwrap_err().contains("NO_SUCH_VARIABLE is not set"));
+    }
+}

@@ -3,7 +3,11 @@
 use anyhow::{Context, Result, ensure};
 use redis::io::tcp::TcpSettings;
 use redis::sentinel::{SentinelClient, SentinelClientBuilder, SentinelServerType};
-use redis::{Client, ConnectionInfo, ErrorKind, IntoConnectionInfo, RedisResult, TlsCertificates, TlsMode};
+use redis::{
+    Client, ClientTlsConfig, ConnectionInfo, ErrorKind, IntoConnectionInfo, RedisResult, TlsCertificates, TlsMode,
+};
+
+use crate::net::ServiceTls;
 
 const FORM: &str = "the Redis URL is not of the form redis://[USER]:PASSWORD@HOST:PORT/DB or \
                     redis+sentinel://[USER]:PASSWORD@HOST:PORT,HOST:PORT/MASTER/DB; percent-encode any of \
@@ -16,14 +20,16 @@ pub(super) enum Address {
 }
 
 impl Address {
-    /// `ca` is a certificate in PEM. Also returns the hosts and ports, for messages.
-    pub(super) fn parse(url: &str, ca: Option<String>) -> Result<(Self, String)> {
+    /// Also returns the hosts and ports, for messages.
+    pub(super) fn parse(url: &str, ServiceTls { ca, identity }: ServiceTls) -> Result<(Self, String)> {
         let (scheme, rest) = url.trim().split_once("://").context(FORM)?;
         let (user, rest) = rest.split_at(rest.rfind('@').map_or(0, |at| at + 1));
         ensure!(!user.contains(['/', '?', '#']), FORM);
         let (hosts, path) = rest.split_once('/').unwrap_or((rest, ""));
-        let ca = ca.filter(|_| scheme.starts_with("rediss"));
-        let ca = ca.map(|ca| TlsCertificates { client_tls: None, root_cert: Some(ca.into()) });
+        let client_tls =
+            identity.map(|own| ClientTlsConfig { client_cert: own.chain.into(), client_key: own.key.into() });
+        let is_needed = scheme.starts_with("rediss") && (ca.is_some() || client_tls.is_some());
+        let ca = is_needed.then(|| TlsCertificates { client_tls, root_cert: ca.map(Into::into) });
         let address = match scheme.strip_suffix("+sentinel") {
             None => direct(url.trim(), ca),
             Some(scheme) => {

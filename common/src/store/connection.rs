@@ -8,7 +8,7 @@ use tokio::sync::Mutex;
 
 use super::address::Address;
 use super::script::LEDGER_FORMAT;
-use crate::net::find_cause;
+use crate::net::{ServiceTls, WANTS_CERTIFICATE, find_cause, wants_certificate};
 use crate::retry::Service;
 use crate::{Error, Result};
 
@@ -37,8 +37,8 @@ struct Open {
 }
 
 impl Connector {
-    pub(super) fn new(url: &str, ca: Option<String>) -> anyhow::Result<Self> {
-        let (address, place) = Address::parse(url, ca)?;
+    pub(super) fn new(url: &str, tls: ServiceTls) -> anyhow::Result<Self> {
+        let (address, place) = Address::parse(url, tls)?;
         Ok(Self { place, state: Mutex::new(State { address, open: None, was_open: false }) })
     }
 
@@ -89,6 +89,9 @@ impl Connector {
             return fatal(&format!(
                 "has a certificate that is not trusted ({tls}); name its authority with --services-ca"
             ));
+        }
+        if let Some(tls) = find_cause(error).filter(|tls| wants_certificate(tls)) {
+            return fatal(&format!("{WANTS_CERTIFICATE} ({tls})"));
         }
         match (error.kind(), error.code().or(first.as_deref())) {
             (ErrorKind::AuthenticationFailed, _) | (_, Some("NOAUTH" | "WRONGPASS")) => {

@@ -97,6 +97,10 @@ pub struct Recall {
 }
 
 impl Recall {
+    pub fn cover_all(&mut self) {
+        self.hosts.clear();
+    }
+
     pub fn covers(&self, host: &str) -> bool {
         self.hosts.is_empty() || self.hosts.contains("*") || self.hosts.contains(host)
     }

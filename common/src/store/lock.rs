@@ -65,6 +65,12 @@ impl Store {
         Ok(self.renewed(lock, owner))
     }
 
+    /// `None` if another holds the lock `name`.
+    pub async fn try_lock(&self, name: &str) -> Result<Option<Hold>> {
+        let owner = crate::unique_name();
+        Ok(self.hold(name, &owner, HOLD_TIME).await?.then(|| self.renewed(name.to_owned(), owner)))
+    }
+
     /// True for exactly one of the processes that ask about `event` within a week.
     pub async fn is_first(&self, event: &str) -> Result<bool> {
         let owner = crate::unique_name();

@@ -11,9 +11,11 @@ mod fleet;
 #[cfg(test)]
 mod gate_tests;
 mod hosts;
+mod jar;
 mod ledger;
 mod lock;
 mod notes;
+mod redirects;
 mod robots;
 mod round;
 #[cfg(test)]
@@ -34,15 +36,18 @@ use connection::Connector;
 pub use failures::{FailedAttempt, HISTORY_DAYS};
 pub use feed::{Feed, FeedKind};
 pub use fleet::{Beat, Join, Joined, LATENCY_BOUNDS, Orders, Recall, Report, Survey};
-pub use hosts::{HostLimits, HostState, Limit, Limits};
+pub use hosts::{HostLimits, HostState, Limit, LimitBy, Limits};
+pub use jar::ShelfChange;
 pub(crate) use ledger::Mark;
 pub use ledger::{Edit, Edited, Entry, Known, LedgerKey, Standing, TaskState};
 pub use lock::Hold;
 pub use notes::RunNotes;
+pub use redirects::Onward;
 pub use round::{HostRound, Release, Round, RoundReply, SlotReport, Subject, Verdict};
 use script::{Rows, Script, disagreement};
 
 use crate::Result;
+use crate::net::ServiceTls;
 use crate::retry::{Patience, Service, patiently};
 
 #[derive(Clone)]
@@ -53,9 +58,9 @@ pub struct Store {
 }
 
 impl Store {
-    /// `name` is the crawl's, and `ca` a certificate in PEM.
-    pub fn new(url: &str, name: &str, ca: Option<String>) -> anyhow::Result<Self> {
-        let connector = Arc::new(Connector::new(url, ca)?);
+    /// `name` is the crawl's.
+    pub fn new(url: &str, name: &str, tls: ServiceTls) -> anyhow::Result<Self> {
+        let connector = Arc::new(Connector::new(url, tls)?);
         Ok(Self { connector, prefix: format!("leveret:{{{name}}}:").into(), patience: Patience::Brief })
     }
 

@@ -19,6 +19,8 @@ pub struct RunNotes {
     pub redirects: Vec<(LedgerKey, String)>,
     /// How many other pages redirected to each of these.
     pub landings: BTreeMap<String, u64>,
+    /// Under `--limit-by`, the gate that each host has been found to share. These too are only written.
+    pub groups: BTreeMap<String, String>,
     /// A sample of the items as JSON. They are read newest first.
     pub items: Vec<String>,
 }
@@ -31,7 +33,7 @@ impl Store {
         let (tallies, examples, items, landings): (_, _, _, Vec<(String, f64)>) =
             self.pipeline(commands.zrevrange_withscores(key("landings"), 0, 2)).await?;
         let landings = landings.into_iter().map(|(url, count)| (url, count as u64)).collect();
-        Ok(RunNotes { tallies, examples, redirects: Vec::new(), landings, items })
+        Ok(RunNotes { tallies, examples, landings, items, ..RunNotes::default() })
     }
 
     /// The last reports of the workers that died in `run`, the latest first.

@@ -75,8 +75,7 @@ pub struct Verdict {
     pub home: Arc<str>,
     pub run: Run,
     pub outcome: Outcome,
-    /// It was skipped for `queue drop`, and not for robots.txt.
-    pub dropped: bool,
+    pub skipped_for: Option<Reason>,
     pub depth: u32,
     pub token: Token,
 }

@@ -20,7 +20,7 @@ fn claim(name: &str, token: u64) -> Claim {
 
 fn verdict(claim: &Claim, outcome: Outcome) -> Verdict {
     let Claimant { key, token, run, .. } = claim.task;
-    Verdict { key, home: "host".into(), run, outcome, dropped: false, depth: 0, token }
+    Verdict { key, home: "host".into(), run, outcome, skipped_for: None, depth: 0, token }
 }
 
 fn round<'a>(holder: &str, number: u64, claims: &'a [Claim]) -> Round<'a> {

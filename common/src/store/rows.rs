@@ -62,7 +62,7 @@ row!("verdict":
         home: &'a str,
         run: Run,
         outcome: Outcome,
-        dropped: bool,
+        skipped_for: Option<String>,
         depth: u32,
         /// Only if it has failed.
         token: Option<String>,
@@ -136,7 +136,7 @@ impl Round<'_> {
             home: &verdict.home,
             run: verdict.run,
             outcome: verdict.outcome,
-            dropped: verdict.dropped,
+            skipped_for: verdict.skipped_for.map(|reason| reason.to_string()),
             depth: verdict.depth,
             token: (verdict.outcome == Outcome::Failed).then(|| verdict.token.to_string()),
         });

@@ -18,7 +18,7 @@ impl TestRedis {
         let (runtime, folder) = (Runtime::new().unwrap(), tempfile::tempdir().unwrap());
         let services = Services::open(folder.path()).unwrap();
         let url = runtime.block_on(services.start(&[Program::Redis])).unwrap().redis_url;
-        Self { store: Store::new(&url, "", None).unwrap(), runtime, services, _folder: folder }
+        Self { store: Store::new(&url, "", Default::default()).unwrap(), runtime, services, _folder: folder }
     }
 }
 

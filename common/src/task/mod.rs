@@ -64,6 +64,11 @@ impl Task {
         self.headers.iter().find(|(name, _)| name.eq_ignore_ascii_case("content-type")).map(|(_, value)| value.as_str())
     }
 
+    /// It asks for another virtual host than its URL's.
+    pub fn sets_host(&self) -> bool {
+        self.headers.keys().any(|name| name.eq_ignore_ascii_case("host"))
+    }
+
     /// `url` is this task's URL, parsed.
     pub fn fingerprint(&self, url: &Url, ignored: &[String]) -> Fingerprint {
         Fingerprint::of(self.method(), url, &self.body, ignored)
@@ -77,4 +82,16 @@ impl Task {
 /// The name that a host's limits apply to. It is empty for a `data:` URL.
 pub fn host_of(url: &Url) -> &str {
     url.host_str().unwrap_or_default().trim_end_matches('.')
+}
+
+/// As in a browser, a password in a page's URL holds for its whole origin. A user's name alone is a mistyped mail
+/// address, and would make every page of the site a new one.
+pub fn inherit_user(url: &mut Url, page: &Url) {
+    if url.password().is_none()
+        && (page.password().is_some() || !url.username().is_empty() || !page.username().is_empty())
+    {
+        let (user, password) =
+            if page.origin() == url.origin() { (page.username(), page.password()) } else { ("", None) };
+        let _ = url.set_username(user).and(url.set_password(password));
+    }
 }

@@ -103,6 +103,9 @@ pub struct Hop {
     pub as_get: bool,
     /// Each `Set-Cookie` met on the way, after the URL that sent it.
     pub cookies: Vec<(String, String)>,
+    /// How often it has waited to hear what another task finds at `url`. While that is above zero, it has no claim to it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub waits: u32,
 }
 
 /// Where the robots.txt that a task is fetching has redirected to, and the task's place in that host's line.

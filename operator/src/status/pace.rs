@@ -6,7 +6,10 @@ use serde::Serialize;
 
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct HostPace {
+    /// Under `--limit-by`, the group: a domain, an address or a table's name.
     pub host: String,
+    /// How many names with tasks to go share its allowance.
+    pub names: u64,
     pub backlog: u64,
     /// The requests a second that it may get. `None` when nothing limits it.
     pub rate: Option<f64>,
@@ -21,9 +24,12 @@ pub(crate) struct HostPace {
 
 impl HostPace {
     pub(crate) fn new(state: HostState, limits: &Limits) -> Self {
-        let (limit, own) = (limits.of(&state.host), limits.hosts.get(&state.host).copied().unwrap_or_default());
+        let (limit, own) = (limits.of(&state.host), limits.own(&state.host));
         let option = |is_own: bool, key: &str| match is_own {
-            true => format!("the {key} in [hosts.\"{}\"]", state.host),
+            true => format!(
+                "the {key} in [hosts.\"{}\"]",
+                limits.hosts.all_of(&state.host).next().map_or("", |(name, _)| name)
+            ),
             false => format!("--host-{key}"),
         };
         let by_latency = state
@@ -57,6 +63,7 @@ impl HostPace {
             throttled: state.has_parked || state.down || state.slowed_ms.is_some() || blocked > 0,
             backlog: state.backlog,
             host: state.host,
+            names: state.names,
             rate,
             limited_by,
             failing,

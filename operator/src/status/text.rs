@@ -78,6 +78,11 @@ impl Status {
         if let Some(host) = &self.bottleneck {
             let (name, tasks, rate) =
                 (printable(&host.host), counted(host.backlog, "task"), host.rate.unwrap_or_default());
+            let name = if host.names > 1 {
+                format!("{name}, which {} share,", counted(host.names, "host"))
+            } else {
+                name.into()
+            };
             text += &format!(
                 "\n{name} sets the time left: {tasks} at {} a second, limited by {}.\n",
                 (rate * 1000.0).round() / 1000.0,

@@ -17,7 +17,7 @@ pub(super) fn find(status: &Status, notes: &RunNotes) -> Vec<String> {
     let mut warnings = Vec::new();
     let mut warn = |is_due: bool, text: String| warnings.extend(is_due.then_some(text));
 
-    let (failed, barred) = (status.still_failed, status.skipped.saturating_sub(count("count:dropped")));
+    let (failed, barred) = (status.still_failed, count("skip:robots"));
     let of_all = |part: u64| format!("{} of {}", thousands(part), counted(ended, "task"));
     warn(
         is_telling(failed) && failed * 2 >= ended,
@@ -31,8 +31,7 @@ pub(super) fn find(status: &Status, notes: &RunNotes) -> Vec<String> {
         warn(
             *pages >= SEVERAL && *pages * 10 >= status.fetched || *pages > 1 && *pages >= status.fetched,
             format!(
-                "{} redirected to {}, and their records hold that page. If it is a login, send your session's cookie \
-                 with --header.",
+                "{} redirected to {}, and that is all that they gave. If it is a login, give the host's table a `login`.",
                 counted(*pages, "page"),
                 shown(url)
             ),

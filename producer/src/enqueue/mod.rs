@@ -9,13 +9,15 @@ use anyhow::{Result, ensure};
 use clap::value_parser;
 use encoding_rs::Encoding;
 use leveret_common::Crawl;
-use leveret_common::settings::SiteOptions;
+use leveret_common::settings::{SettingsFile, SiteOptions};
 use leveret_common::task::Run;
 use leveret_common::text::{counted, thousands};
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
 use source::Source;
+
+use crate::sitemap::Downloader;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Seeds")]
@@ -60,7 +62,7 @@ type OnBegin = Box<dyn FnOnce(Run) + Send + Sync>;
 pub struct Enqueue {
     sources: Vec<Source>,
     options: EnqueueOptions,
-    site: SiteOptions,
+    downloader: Option<Downloader>,
     /// Every seed goes to the lowest queue, because the crawl's order is not by priority.
     pub flat: bool,
     pub shows_progress: bool,
@@ -88,25 +90,20 @@ pub struct Enqueued {
 
 impl Enqueue {
     /// Checks that each seed is a file, a URL or `-`, before anything is started or changed.
-    pub fn new(seeds: &[String], options: &EnqueueOptions, site: &SiteOptions) -> Result<Self> {
+    pub fn new(seeds: &[String], options: &EnqueueOptions, site: &SiteOptions, file: &SettingsFile) -> Result<Self> {
         let sources: Vec<Source> =
             seeds.iter().map(|seed| Source::new(seed, options.sitemap)).collect::<Result<_>>()?;
         if let Some(path) = options.duplicates.as_ref().and_then(|path| path.canonicalize().ok()) {
             let is_seed = sources.iter().any(|source| source.is_file(&path));
             ensure!(!is_seed, "--duplicates would overwrite the seed file {}; name another file", path.display());
         }
-        Ok(Self {
-            sources,
-            options: options.clone(),
-            site: site.clone(),
-            flat: false,
-            shows_progress: true,
-            on_begin: None,
-        })
+        let downloader = options.sitemap.then(|| Downloader::new(site, file)).transpose()?;
+        Ok(Self { sources, options: options.clone(), downloader, flat: false, shows_progress: true, on_begin: None })
     }
 
     /// `signal` ends it early, after what has been sent is confirmed.
-    pub async fn run(self, crawl: &Crawl, signal: &CancellationToken) -> Result<Enqueued> {
+    pub async fn run(mut self, crawl: &Crawl, signal: &CancellationToken) -> Result<Enqueued> {
+        self.downloader.iter_mut().for_each(|downloader| downloader.share(crawl.store.clone()));
         pipeline::run(self, crawl, signal).await
     }
 }

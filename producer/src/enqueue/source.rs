@@ -4,12 +4,10 @@ use std::fs::File;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use leveret_common::fingerprint::Fingerprint;
-use leveret_common::settings::SiteOptions;
 use leveret_common::task::Task;
 use leveret_common::text::{excerpt, printable, without_password};
 use tokio::runtime::Handle;
@@ -19,7 +17,7 @@ use url::Url;
 
 use super::Enqueue;
 use crate::seeds::{self, Entry, ReadOptions};
-use crate::sitemap::{self, SitemapOptions};
+use crate::sitemap::{self, Downloader};
 
 /// The seeds that may be read and not yet confirmed. A large one counts once more for each KiB.
 const AHEAD: usize = 2500;
@@ -80,6 +78,7 @@ impl Source {
     fn read(
         &self,
         job: &Enqueue,
+        downloader: Option<&mut Downloader>,
         bar: &ProgressBar,
         runtime: &Handle,
         emit: &mut dyn FnMut(&str, Entry) -> ControlFlow<()>,
@@ -96,20 +95,10 @@ impl Source {
                 let _ = seeds::from_argument(text).map(|entry| emit("", entry));
                 Ok(())
             }
-            Self::Sitemap(start) => sitemap::walk(start, &sitemap_options(&job.site), runtime, emit),
+            Self::Sitemap(start) => {
+                sitemap::walk(start, downloader.context("sitemaps were not asked for")?, runtime, emit)
+            }
         }
-    }
-}
-
-fn sitemap_options(site: &SiteOptions) -> SitemapOptions {
-    let rate = site.host_rate.unwrap_or(SiteOptions::DEFAULT_HOST_RATE);
-    SitemapOptions {
-        guard: site.guard(),
-        ca_file: site.ca_file.clone(),
-        user_agent: site.user_agent.clone(),
-        timeout: site.timeout,
-        pause: if rate > 0.0 { Duration::from_secs_f64(1.0 / rate) } else { Duration::ZERO },
-        proxy: site.proxy.first().cloned(),
     }
 }
 
@@ -124,7 +113,7 @@ pub(super) fn progress_bar(job: &Enqueue) -> ProgressBar {
 }
 
 /// The thread is never joined, because it may be waiting for a pipe when the command ends.
-pub(super) fn start(job: Enqueue, ignored: Arc<[String]>, bar: ProgressBar) -> mpsc::UnboundedReceiver<Read> {
+pub(super) fn start(mut job: Enqueue, ignored: Arc<[String]>, bar: ProgressBar) -> mpsc::UnboundedReceiver<Read> {
     let ((sender, items), ahead, runtime) =
         (mpsc::unbounded_channel(), Arc::new(Semaphore::new(AHEAD)), Handle::current());
     std::thread::spawn(move || {
@@ -148,8 +137,9 @@ pub(super) fn start(job: Enqueue, ignored: Arc<[String]>, bar: ProgressBar) -> m
             Entry::Invalid { line: 0, cause } => send(Item::Invalid(format!("{}: {cause}", printable(name))), 0),
             Entry::Invalid { line, cause } => send(Item::Invalid(format!("{}:{line}: {cause}", printable(name))), 0),
         };
+        let mut downloader = job.downloader.take();
         for source in job.sources.iter().take_while(|_| !sender.is_closed()) {
-            if let Err(error) = source.read(&job, &bar, &runtime, &mut emit) {
+            if let Err(error) = source.read(&job, downloader.as_mut(), &bar, &runtime, &mut emit) {
                 let _ = send(Item::Unread(error), 0);
             }
         }

@@ -1,147 +1,101 @@
-//! Downloads a sitemap to a temporary file, so that no connection stays open while the broker is slow.
+//! Downloads a sitemap whole, so that no connection stays open while the broker is slow.
 
-use std::fs::File;
-use std::io::{Seek, Write};
+use std::io::Read;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use leveret_common::net::{Refused, Resolver, find_cause, tls_config};
-use reqwest::header::{ACCEPT_ENCODING, LOCATION, RETRY_AFTER};
-use reqwest::{Client, Proxy, Response, StatusCode, redirect};
+use anyhow::{Result, bail};
+use leveret_common::ByHost;
+use leveret_common::record::{Failure, Reason};
+use leveret_common::settings::{SettingsFile, SiteOptions};
+use leveret_common::store::{HostLimits, Store};
+use leveret_common::task::{Task, host_of};
+use leveret_fetch::{FetchError, Fetcher, HostTables, Purpose, Response, Target};
 use tokio::runtime::Handle;
 use url::Url;
 
-use super::SitemapOptions;
 use super::document::{MOST_BYTES, TOO_LARGE};
-use crate::seeds::address::shown;
 
 const RETRIES: u32 = 3;
 const FIRST_DELAY: Duration = Duration::from_millis(if cfg!(test) { 5 } else { 1000 });
 const LONGEST_DELAY: Duration = Duration::from_secs(60);
 const MOST_REDIRECTS: u32 = 10;
-/// Ends a download that drips too often for the limit on silence.
-const LONGEST_DOWNLOAD: Duration = Duration::from_secs(15 * 60);
 
 /// An answer that asking again will not change.
 #[derive(Debug, thiserror::Error)]
-#[error("the server answered {0}; check the address")]
-pub(super) struct Denied(StatusCode);
+#[error("{0}; check the address")]
+pub(super) struct Denied(String);
 
-#[derive(Debug, thiserror::Error)]
-#[error("the server answered {status}")]
-struct Busy {
-    status: StatusCode,
-    retry_after: Option<Duration>,
-}
-
-pub(super) struct Fetcher<'a> {
-    client: Client,
-    resolver: Resolver,
-    options: &'a SitemapOptions,
-    runtime: &'a Handle,
+/// Fetches sitemaps with all that a page's request gets, one at a time.
+pub(crate) struct Downloader {
+    fetcher: Fetcher,
+    site: SiteOptions,
+    limits: ByHost<HostLimits>,
     last_request: Option<Instant>,
 }
 
-impl<'a> Fetcher<'a> {
-    pub(super) fn new(options: &'a SitemapOptions, runtime: &'a Handle) -> Result<Self> {
-        let resolver = Resolver::new(options.guard.clone());
-        let builder = Client::builder()
-            .tls_backend_preconfigured(tls_config(options.ca_file.as_deref())?)
-            .user_agent(&options.user_agent)
-            .redirect(redirect::Policy::none())
-            .connect_timeout(options.timeout)
-            .read_timeout(options.timeout)
-            .timeout(LONGEST_DOWNLOAD.max(options.timeout))
-            .no_proxy();
-        let builder = match &options.proxy {
-            // The user chose the proxy, so it may be private. `check` judges the names that it is asked for.
-            Some(proxy) => builder.proxy(Proxy::all(proxy).map_err(|_| {
-                anyhow!("`{}` is not a proxy; write http://HOST:PORT or socks5://HOST:PORT", shown(proxy))
-            })?),
-            None => builder.dns_resolver(resolver.clone()),
-        };
-        let client = builder.build().context("cannot set up HTTP; check --user-agent")?;
-        Ok(Self { client, resolver, options, runtime, last_request: None })
+impl Downloader {
+    pub(crate) fn new(site: &SiteOptions, file: &SettingsFile) -> Result<Self> {
+        let hosts = HostTables::load(file)?;
+        Ok(Self {
+            limits: hosts.limits.clone(),
+            fetcher: Fetcher::new(site, hosts, MOST_BYTES)?,
+            site: site.clone(),
+            last_request: None,
+        })
+    }
+
+    /// Uses the fleet's cookies and logins.
+    pub(crate) fn share(&mut self, store: Store) {
+        self.fetcher.share(store);
     }
 
     /// The body, and the URL that it came from in the end.
-    pub(super) fn get(&mut self, url: &Url) -> Result<(File, Url)> {
+    pub(super) fn get(&mut self, url: &Url, runtime: &Handle) -> Result<(Box<dyn Read + Send>, Url)> {
         let mut failures = 0;
         loop {
-            let error = match self.runtime.block_on(self.download(url.clone())) {
-                Ok(download) => return Ok(download),
-                Err(error) => error,
+            let (cause, asked) = match runtime.block_on(self.download(url)) {
+                Ok((response, url)) if response.is_success() => return Ok((response.body.into_reader()?, url)),
+                Ok((response, _)) if matches!(response.status, 408 | 429 | 500..) => {
+                    (response.failure().detail, response.retry_after(LONGEST_DELAY))
+                }
+                Ok((response, _)) => bail!(Denied(response.failure().detail)),
+                Err(FetchError::Failed(Failure { reason, detail })) => match reason {
+                    Reason::Timeout | Reason::Dns | Reason::Connect | Reason::Protocol => (detail, Duration::ZERO),
+                    Reason::TooLarge => bail!(TOO_LARGE),
+                    Reason::TooManyRedirects => {
+                        bail!("it redirects more than {MOST_REDIRECTS} times; check the address")
+                    }
+                    _ => bail!(detail),
+                },
+                Err(FetchError::Local(cause)) => (cause, Duration::ZERO),
+                Err(FetchError::Fatal(cause)) => bail!(cause),
+                Err(FetchError::LoggingIn) => ("another process is logging in".to_owned(), Duration::ZERO),
             };
-            if let Some(refused) = find_cause::<Refused>(error.as_ref()) {
-                bail!(refused.clone());
-            }
-            if !error.is::<Busy>() && !error.is::<reqwest::Error>() {
-                return Err(error);
-            }
             if failures == RETRIES {
-                bail!("{error:#}; it failed {} times, so check the address or try again later", RETRIES + 1);
+                bail!("{cause}; it failed {} times, so check the address or try again later", RETRIES + 1);
             }
-            let asked = error.downcast_ref::<Busy>().and_then(|busy| busy.retry_after).unwrap_or_default();
-            std::thread::sleep(asked.max(FIRST_DELAY * 2u32.pow(failures)).min(LONGEST_DELAY));
+            std::thread::sleep(asked.max(FIRST_DELAY * 2u32.pow(failures)));
             failures += 1;
         }
     }
 
-    async fn download(&mut self, mut url: Url) -> Result<(File, Url)> {
-        for _ in 0..=MOST_REDIRECTS {
-            self.check(&url).await?;
+    async fn download(&mut self, url: &Url) -> Result<(Response, Url), FetchError> {
+        let (task, mut target) = (Task::new(url.as_str()), Target::new(url.clone(), None));
+        // Where a site has no robots.txt, it may send every visitor to its login.
+        let purpose = if url.path() == "/robots.txt" { Purpose::Robots } else { Purpose::Sitemap };
+        loop {
             if let Some(last) = self.last_request {
-                tokio::time::sleep(self.options.pause.saturating_sub(last.elapsed())).await;
+                let pause = self.site.pause(self.limits.of(host_of(&target.url)).and_then(|limits| limits.rate));
+                tokio::time::sleep(pause.saturating_sub(last.elapsed())).await;
             }
             self.last_request = Some(Instant::now());
-            let request = self.client.get(url.clone()).header(ACCEPT_ENCODING, "gzip");
-            let response = request.send().await.map_err(reqwest::Error::without_url)?;
-            let status = response.status();
-            match (status.as_u16(), response.headers().get(LOCATION)) {
-                (200..300, _) => return Ok((spool(response).await?, url)),
-                (300..400, Some(location)) => {
-                    let location = String::from_utf8_lossy(location.as_bytes());
-                    let next = url.join(&location).ok().filter(|next| matches!(next.scheme(), "http" | "https"));
-                    url = next
-                        .with_context(|| format!("it redirects to `{}`, which is no web address", shown(&location)))?;
+            let mut response = self.fetcher.get_waiting(&self.fetcher.prepare(&task, &target, purpose)).await?;
+            if !target.follow(&task, &response, MOST_REDIRECTS)? {
+                if response.is_success() {
+                    response.decode(self.fetcher.cap(purpose))?;
                 }
-                (408 | 429 | 500.., _) => bail!(Busy { status, retry_after: retry_after(&response) }),
-                _ => bail!(Denied(status)),
+                return Ok((response, target.url));
             }
         }
-        bail!("it redirects more than {MOST_REDIRECTS} times; check the address")
     }
-
-    async fn check(&self, url: &Url) -> Result<(), Refused> {
-        self.options.guard.check_literal(url)?;
-        // A name that does not resolve here may still do so at the proxy.
-        if let Some(name) = url.domain().filter(|_| self.options.proxy.is_some())
-            && let Err(error) = self.resolver.lookup(name).await
-            && let Ok(refused) = error.downcast::<Refused>()
-        {
-            return Err(*refused);
-        }
-        Ok(())
-    }
-}
-
-fn retry_after(response: &Response) -> Option<Duration> {
-    let text = response.headers().get(RETRY_AFTER)?.to_str().ok()?.trim();
-    text.parse()
-        .map(Duration::from_secs)
-        .ok()
-        .or_else(|| (chrono::DateTime::parse_from_rfc2822(text).ok()?.to_utc() - chrono::Utc::now()).to_std().ok())
-}
-
-async fn spool(mut response: Response) -> Result<File> {
-    const NO_ROOM: &str = "cannot write a temporary file; set TMPDIR to a folder with room";
-    let mut file = tempfile::tempfile().context(NO_ROOM)?;
-    let mut size = 0;
-    while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
-        size += chunk.len() as u64;
-        ensure!(size <= MOST_BYTES, TOO_LARGE);
-        file.write_all(&chunk).context(NO_ROOM)?;
-    }
-    file.rewind()?;
-    Ok(file)
 }

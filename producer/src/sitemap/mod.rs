@@ -13,12 +13,10 @@ use std::collections::{HashSet, VecDeque};
 use std::fs::File;
 use std::io::{self, Read};
 use std::ops::ControlFlow;
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use leveret_common::fingerprint::Fingerprint;
-use leveret_common::net::Guard;
 use leveret_common::task::Task;
 use leveret_common::text::thousands;
 use tokio::runtime::Handle;
@@ -26,7 +24,7 @@ use url::Url;
 
 use crate::seeds::address::{self, shown};
 use crate::seeds::{self, Entry};
-use fetch::Fetcher;
+pub(crate) use fetch::Downloader;
 use link::Link;
 
 /// The protocol allows no index inside an index, but sites have them.
@@ -35,28 +33,16 @@ const MOST_SITEMAPS: usize = 100_000;
 /// RFC 9309 asks a crawler to read at least this much.
 const ROBOTS_BYTES: u64 = 500 * 1024;
 
-pub(crate) struct SitemapOptions {
-    pub guard: Guard,
-    pub ca_file: Option<PathBuf>,
-    pub user_agent: String,
-    /// For connecting, and for each silence.
-    pub timeout: Duration,
-    /// The least time between two requests.
-    pub pause: Duration,
-    pub proxy: Option<String>,
-}
-
 /// Emits each page with the name of the sitemap that lists it. It blocks, so it needs a thread of its own.
 ///
 /// Only a failure of `start` itself is an error. A sitemap that it leads to fails as an entry with line 0.
 pub(crate) fn walk(
     start: &str,
-    options: &SitemapOptions,
+    downloader: &mut Downloader,
     runtime: &Handle,
     emit: &mut dyn FnMut(&str, Entry) -> ControlFlow<()>,
 ) -> Result<()> {
-    let fetcher = Fetcher::new(options, runtime)?;
-    let mut walk = Walk { fetcher, emit, waiting: VecDeque::new(), seen: HashSet::new() };
+    let mut walk = Walk { downloader, runtime, emit, waiting: VecDeque::new(), seen: HashSet::new() };
     let mut flow = walk.begin(start).with_context(|| format!("cannot read the sitemap {}", shown(start)))?;
     while flow.is_continue()
         && let Some((url, depth)) = walk.waiting.pop_front()
@@ -69,7 +55,8 @@ pub(crate) fn walk(
 }
 
 struct Walk<'a> {
-    fetcher: Fetcher<'a>,
+    downloader: &'a mut Downloader,
+    runtime: &'a Handle,
     emit: &'a mut dyn FnMut(&str, Entry) -> ControlFlow<()>,
     /// URLs only, so that nothing in a sitemap can name a local file.
     waiting: VecDeque<(Url, u32)>,
@@ -97,7 +84,7 @@ impl Walk<'_> {
 
     fn begin_at_site(&mut self, site: &Url) -> Result<ControlFlow<()>> {
         let robots = site.join("/robots.txt")?;
-        match self.fetcher.get(&robots) {
+        match self.downloader.get(&robots, self.runtime) {
             Ok((file, base)) => {
                 let mut bytes = Vec::new();
                 seeds::input::unpack(file)?.take(ROBOTS_BYTES).read_to_end(&mut bytes)?;
@@ -119,7 +106,7 @@ impl Walk<'_> {
 
     fn visit(&mut self, url: &Url, depth: u32) -> Result<ControlFlow<()>> {
         self.seen.insert(key(url));
-        let (file, base) = self.fetcher.get(url)?;
+        let (file, base) = self.downloader.get(url, self.runtime)?;
         if key(&base) != key(url) && !self.seen.insert(key(&base)) {
             return Ok(ControlFlow::Continue(()));
         }

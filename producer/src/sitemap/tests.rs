@@ -5,6 +5,8 @@ use std::sync::{Arc, Mutex};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
+use leveret_common::settings::SiteOptions;
+
 use super::*;
 
 type Log = Arc<Mutex<Vec<String>>>;
@@ -50,16 +52,17 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
 
 /// Each page or message, and then the error if there is one.
 fn walked(start: &str, allowed: &str, proxy: Option<&str>) -> Vec<String> {
-    let options = SitemapOptions {
-        guard: Guard::parse(allowed).unwrap(),
-        ca_file: None,
-        user_agent: "leveret".to_owned(),
-        timeout: Duration::from_secs(20),
-        pause: Duration::ZERO,
-        proxy: proxy.map(str::to_owned),
-    };
+    #[derive(clap::Parser)]
+    struct Command {
+        #[command(flatten)]
+        site: SiteOptions,
+    }
+    let options = ["".to_owned(), "--host-rate=0".to_owned(), format!("--allow-private={allowed}")];
+    let Command { site } =
+        clap::Parser::parse_from(options.into_iter().chain(proxy.map(|proxy| format!("--proxy={proxy}"))));
+    let mut downloader = Downloader::new(&site, &Default::default()).unwrap();
     let mut found = Vec::new();
-    let result = walk(start, &options, tokio::runtime::Runtime::new().unwrap().handle(), &mut |_, entry| {
+    let result = walk(start, &mut downloader, tokio::runtime::Runtime::new().unwrap().handle(), &mut |_, entry| {
         found.push(match entry {
             Entry::Task { task, .. } => task.url,
             Entry::Invalid { line, cause } => format!("{line}: {cause}"),

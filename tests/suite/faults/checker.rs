@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::Instant;
 
-use super::harm::{Crawl, Fault, HOSTS, PREFETCH, WORKERS, is_flaky, is_gone, links, links_to_healing};
+use super::harm::{Crawl, Fault, HOSTS, PREFETCH, WORKERS, detours, is_flaky, is_gone, links, links_to_healing};
 use crate::support::*;
 
 #[derive(Debug, Default)]
@@ -30,8 +30,10 @@ fn expected(crawl: &Crawl) -> [BTreeSet<String>; 3] {
     };
     let foreign = |first| crawl.foreign.iter().skip(first).step_by(2).cloned();
     let healing = reached.iter().filter(|page| links_to_healing(**page) && !is_gone(**page));
+    let linking = reached.iter().filter(|page| !is_gone(**page));
+    let detours = linking.flat_map(|page| detours(*page).map(move |path| crawl.site.url(page % HOSTS, path)));
     [
-        urls(false).chain(crawl.seeds.clone()).chain(foreign(0)).collect(),
+        urls(false).chain(detours).chain(crawl.seeds.clone()).chain(foreign(0)).collect(),
         urls(true).chain(foreign(1)).collect(),
         healing.map(|page| crawl.site.url(page % HOSTS, format!("/healing/{page}"))).collect(),
     ]
@@ -43,7 +45,11 @@ pub(super) fn check(crawl: &Crawl) -> Findings {
         std::fs::read_dir(rig.path("")).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
     let folders: Vec<String> = folders.filter(|name| name == "results" || name.starts_with("moved")).collect();
     let urls = |line: &str| column(&rig.run(line).lines(), "url").into_iter().collect::<BTreeSet<_>>();
-    let fetched = urls(&format!("export {}", folders.join(" ")));
+    let mut records = rig.run(&format!("export --outcome all {}", folders.join(" "))).lines();
+    records.retain(|record| record["outcome"] != "failed");
+    let fetched: BTreeSet<String> = column(&records, "url").into_iter().collect();
+    let (pages, duplicates): (Vec<_>, Vec<_>) = records.into_iter().partition(|record| record["outcome"] == "fetched");
+    let targets: BTreeSet<String> = column(&pages, "final_url").into_iter().collect();
     // A dead letter that was between two queues when the broker died arrives up to ten seconds after its start.
     let (start, mut failed) = (Instant::now(), BTreeSet::new());
     until("the dead letters have had time to arrive", || {
@@ -64,13 +70,16 @@ pub(super) fn check(crawl: &Crawl) -> Findings {
             .filter(|url| !healing.contains(*url))
             .map(|url| format!("wrongly dead-lettered {url}")),
     );
+    let orphans = column(&duplicates, "final_url").into_iter().filter(|target| !targets.contains(target));
+    findings.violations.extend(orphans.map(|target| format!("skipped for {target}, which no task has fetched")));
     let counted =
         [findings.urls, fetched.len(), ended.len() - fetched.len(), 0, findings.lost].map(|count| count as u64);
     let audited = rig.audit(&folders.join(" "));
     findings
         .violations
         .extend((audited != counted).then(|| format!("audit says {audited:?}, and the checker {counted:?}")));
-    let hits = crawl.site.pages();
+    let (mut hits, door) = (crawl.site.pages(), crawl.door.lock().unwrap());
+    hits.retain(|hit| hit.path != "/login" && !door.turned_away.contains(&hit.at));
     let late = hits.iter().filter(|hit| Some(hit.at) > crawl.finished);
     findings.violations.extend(late.map(|hit| format!("finished before {} was fetched", hit.path)).take(5));
     blame_repeats(crawl, &hits, &mut findings);

@@ -1,5 +1,6 @@
 //! A crawl of three workers, and the faults that it can be made to suffer.
 
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 use std::thread::sleep;
 use std::time::Instant;
@@ -34,11 +35,12 @@ pub(super) enum Fault {
     RestoreRedis,
     RetryFailed,
     ForeignTasks,
+    EndSessions,
 }
 
 use Fault::*;
 
-pub(super) const FAULTS: [Fault; 15] = [
+pub(super) const FAULTS: [Fault; 16] = [
     KillWorker,
     KillProducer,
     KillBroker,
@@ -54,6 +56,7 @@ pub(super) const FAULTS: [Fault; 15] = [
     RestoreRedis,
     RetryFailed,
     ForeignTasks,
+    EndSessions,
 ];
 
 /// The pages below `end` that a page links to: two further on, and an earlier one. The first page opens the front.
@@ -83,7 +86,36 @@ pub(super) fn links_to_healing(page: usize) -> bool {
     page % 20 == 3
 }
 
+/// It also has two links that redirect to one page, which nothing else links to.
+pub(super) fn detours(page: usize) -> impl Iterator<Item = String> {
+    ["a", "b"].into_iter().filter(move |_| page % 40 == 7).map(move |way| format!("/via/{way}/{page}"))
+}
+
+/// The last host is behind a login.
+#[derive(Default)]
+pub(super) struct Door {
+    session: usize,
+    /// When requests were sent to the login instead of being served.
+    pub turned_away: HashSet<Instant>,
+}
+
+impl Door {
+    fn answer(&mut self, hit: &Hit) -> Option<Reply> {
+        let cookie = format!("session={}", self.session);
+        match hit.path.as_str() {
+            "/login" if hit.method == "POST" => Some(Reply::page().header("Set-Cookie", cookie)),
+            "/login" => Some(Reply::html("<form><input name=password></form>")),
+            _ if hit.host != HOSTS - 1 || hit.headers.get("cookie") == Some(&cookie) => None,
+            _ => {
+                self.turned_away.insert(hit.at);
+                Some(Reply::redirect("/login"))
+            }
+        }
+    }
+}
+
 pub(super) struct Crawl {
+    pub door: Arc<Mutex<Door>>,
     workers: Vec<Process>,
     relays: [Relay; 2],
     pub site: Site,
@@ -111,7 +143,9 @@ impl Crawl {
             }
             extent.end
         };
-        let site = Site::new(HOSTS, move |hit| match hit.number() {
+        let page = move |hit: &Hit| match hit.number() {
+            page if hit.path.starts_with("/via/") => Reply::redirect(format!("/target/{page}")),
+            _ if hit.path.starts_with("/target/") => Reply::page().after(0.3),
             _ if hit.path.starts_with("/healing/") && hit.nth == 1 => Reply::status(404),
             page if hit.path.starts_with("/foreign/") => Reply::status([200, 404][page % 2]).after(0.3),
             _ if !hit.path.starts_with("/page/") => Reply::page(),
@@ -119,12 +153,23 @@ impl Crawl {
             page if is_flaky(page) && hit.nth == 1 => Reply::status(500),
             page => {
                 let pages = links(page, end(page)).map(|link| hit.url(link % HOSTS, format!("/page/{link}")));
-                Reply::links(pages.chain(links_to_healing(page).then(|| format!("/healing/{page}")))).after(0.1)
+                Reply::links(
+                    pages.chain(detours(page)).chain(links_to_healing(page).then(|| format!("/healing/{page}"))),
+                )
+                .after(0.1)
             }
-        });
+        };
+        let door = Arc::<Mutex<Door>>::default();
+        let guarded = door.clone();
+        let site = Site::new(HOSTS, move |hit| guarded.lock().unwrap().answer(hit).unwrap_or_else(|| page(hit)));
+        let login = format!(
+            "[hosts.'{}'.login]\nurl = '{}'\nfields.password = 'x'",
+            Site::address(HOSTS - 1),
+            site.url(HOSTS - 1, "/login")
+        );
         rig.write(
             "leveret.toml",
-            "[[follow]]\nmatch = \"/page/|/healing/\"\ndomains = [".to_owned()
+            format!("{login}\n[[follow]]\nmatch = '/page/|/healing/|/via/'\ndomains = [")
                 + &(0..HOSTS).map(|host| format!("\"{}\",", Site::address(host))).collect::<String>()
                 + "]",
         );
@@ -135,6 +180,7 @@ impl Crawl {
         let mut crawl = Self {
             workers: Vec::new(),
             relays,
+            door,
             site,
             extent,
             seeds: Vec::new(),
@@ -207,6 +253,7 @@ impl Crawl {
                 self.workers[pick].signal(Signal::CONT);
             }
             WipeRedis => rig.redis(&["FLUSHALL"]),
+            EndSessions => self.door.lock().unwrap().session += 1,
             RestoreRedis => rig.restore_redis(),
             RetryFailed => {
                 // A later restore then finds the failures, and not their retry.

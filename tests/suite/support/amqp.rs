@@ -47,6 +47,22 @@ pub(crate) fn take_all(rig: &Rig, queue: &str) -> Vec<String> {
     taken.unwrap()
 }
 
+/// The text of what the queues of tasks and dead letters hold. It all stays there.
+pub(crate) fn contents(rig: &Rig) -> String {
+    let queues =
+        (0..8).map(|power| format!("url_tasks.wait.{}s", 1 << power)).chain(["url_tasks".into(), "failed_urls".into()]);
+    let read = with_channel(rig, async |channel| {
+        let mut text = String::new();
+        for queue in queues {
+            while let Some(message) = channel.basic_get(&rig.queue(&queue), Default::default()).await? {
+                text += &String::from_utf8_lossy(&message.delivery.data);
+            }
+        }
+        Ok(text)
+    });
+    read.unwrap()
+}
+
 pub(crate) fn declare_queue(rig: &Rig, queue: &str, arguments: FieldTable) -> lapin::Result<()> {
     let durable = QueueDeclareOptions { durable: true, ..Default::default() };
     with_channel(rig, async |channel| channel.queue_declare(&rig.queue(queue), durable, arguments).await.map(drop))

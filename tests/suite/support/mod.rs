@@ -69,6 +69,11 @@ pub(crate) fn tool(name: &str) -> Option<PathBuf> {
     found
 }
 
+/// The Python that has the packages of `tests/requirements.txt`.
+pub(crate) fn python() -> Option<PathBuf> {
+    tool("warcio").map(|warcio| warcio.with_file_name("python"))
+}
+
 /// A folder of the public test data beside the repository. A test that needs it is `#[ignore]`d, and `scripts/test`
 /// runs those where it is there.
 pub(crate) fn shared_data(name: &str) -> PathBuf {

@@ -105,6 +105,12 @@ impl Rig {
         self.rabbitmqctl(&["set_policy", &self.name, &format!("^{}\\.", self.name), definition]);
     }
 
+    /// Deletes all of this crawl's keys at once.
+    pub(crate) fn wipe_redis(&self) {
+        let script = "for _, key in ipairs(redis.call('KEYS', ARGV[1])) do redis.call('DEL', key) end";
+        self.redis::<()>(&["EVAL", script, "0", &self.key("*")]);
+    }
+
     pub(crate) fn save_redis(&self) {
         self.redis::<()>(&["SAVE"]);
     }

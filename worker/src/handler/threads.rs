@@ -42,7 +42,7 @@ impl Threads {
             kind: FaultKind::Fatal,
         })?;
         let [url, final_url, label, meta] =
-            [record.url, record.final_url, record.label, record.meta.get()].map(String::from);
+            [&*record.url, &record.final_url, record.label, record.meta.get()].map(String::from);
         let [content_type, title, text] =
             [record.content_type, record.title, record.body.as_deref()].map(|text| text.map(String::from));
         let (status, depth) = (record.status.unwrap_or_default(), record.depth);

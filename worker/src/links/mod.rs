@@ -9,7 +9,7 @@ use std::time::Duration;
 use leveret_common::fingerprint::Fingerprint;
 use leveret_common::intake::Offer;
 use leveret_common::store::{Known, LedgerKey, Store};
-use leveret_common::task::{Stamp, Token, host_of};
+use leveret_common::task::{Stamp, Token, host_of, inherit_user};
 use leveret_common::{Crawl, Error, Locked, Result};
 use serde_json::value::RawValue;
 use tokio::sync::{mpsc, oneshot};
@@ -70,9 +70,15 @@ impl Links {
 
     /// Ends when the broker has confirmed every new link. Returns the highest level among those. `epoch` is the
     /// ledger's, which changes when that forgets something.
-    pub(crate) async fn add(&self, job: &Job, found: Vec<Found>, epoch: u64) -> Result<Option<u8>> {
+    pub(crate) async fn add(&self, job: &Job, mut found: Vec<Found>, epoch: u64) -> Result<Option<u8>> {
         if found.is_empty() {
             return Ok(None);
+        }
+        if !job.target.url.username().is_empty() || job.target.url.password().is_some() {
+            for Found { url, task } in &mut found {
+                inherit_user(url, &job.target.url);
+                task.url.clear();
+            }
         }
         let (run, depth) = (job.stamp.run, job.stamp.depth.saturating_add(1));
         let sighting = Sighting { run, epoch, depth: if self.has_max_depth { depth } else { 0 } };

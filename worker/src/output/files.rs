@@ -9,6 +9,7 @@ use data_encoding::HEXLOWER;
 use leveret_common::net::Bucket;
 use leveret_common::record::StoredFile;
 use leveret_common::{Error, Result};
+use leveret_fetch::{Response, Spool};
 use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
 use tokio::task::block_in_place;
@@ -17,7 +18,6 @@ use url::Url;
 use super::folder::create_durably;
 use super::stalls::said_if_slow;
 use super::{Place, Stalls};
-use crate::fetch::{Response, Spool};
 use crate::{cpu, page};
 
 /// Files that are written at once. Each upload may hold 10 MiB.

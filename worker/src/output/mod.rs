@@ -149,7 +149,14 @@ impl Outputs {
 
     /// The hook that writes `--warc`, if that is set.
     pub(crate) fn archive(&self, options: &WorkerOptions, memory: Memory, user_agent: String) -> Option<Archive> {
-        Some(Archive::start(options.warc.clone()?, options.rotate_size, self.stalls.clone(), memory, user_agent))
+        Some(Archive::start(
+            options.warc.clone()?,
+            options.rotate_size,
+            self.stalls.clone(),
+            memory,
+            user_agent,
+            options.page.max_body,
+        ))
     }
 
     pub(crate) async fn write(&self, mut entry: Entry) -> Result<()> {

@@ -2,12 +2,14 @@
 
 use std::io::{self, Write};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use chrono::{SecondsFormat, Utc};
 use data_encoding::BASE32;
 use flate2::write::GzEncoder;
 use futures_util::future::BoxFuture;
 use leveret_common::{Error, Result};
+use leveret_fetch::{Cap, Hook, Purpose, Request, Response, Spool};
 use reqwest::StatusCode;
 use url::Position;
 
@@ -16,7 +18,6 @@ use super::folder::Folder;
 use super::sink::{Sink, Writer};
 use super::{Entry, Stalls};
 use crate::cpu;
-use crate::fetch::{Hook, Purpose, Request, Response, Spool};
 use crate::memory::Memory;
 use crate::options::Compression;
 
@@ -26,18 +27,26 @@ pub(crate) struct Archive {
     stalls: Stalls,
     memory: Memory,
     user_agent: String,
+    max_body: u64,
 }
 
 impl Archive {
-    pub(super) fn start(path: PathBuf, rotate_size: u64, stalls: Stalls, memory: Memory, user_agent: String) -> Self {
+    pub(super) fn start(
+        path: PathBuf,
+        rotate_size: u64,
+        stalls: Stalls,
+        memory: Memory,
+        user_agent: String,
+        max_body: u64,
+    ) -> Self {
         let folder = Folder::new(path, "warc.gz", Compression::None, rotate_size, Some(opening));
-        Self { writer: Writer::start(Sink::Folder(folder), stalls.clone(), 0), stalls, memory, user_agent }
+        Self { writer: Writer::start(Sink::Folder(folder), stalls.clone(), 0), stalls, memory, user_agent, max_body }
     }
 
     async fn write(&self, request: &Request<'_>, response: &Response) -> Result<()> {
         let mut room = self.memory.reserve(response.body.len() * 4).await;
         let build = || async {
-            let built = cpu::run(|| exchange(request, response, &self.user_agent)).await;
+            let built = cpu::run(|| exchange(request, response, &self.user_agent, self.max_body)).await;
             built.map_err(|error| Error::Away(format!("cannot read a body back for the WARC: {error}")))
         };
         self.writer.write(Entry::from(self.stalls.insist(build).await?).holding(&mut room)).await
@@ -54,35 +63,50 @@ impl Hook for Archive {
 /// The `warcinfo` record that starts a file.
 fn opening(name: &str) -> io::Result<Vec<u8>> {
     let info = format!("software: leveret/{}\r\nformat: WARC File Format 1.1\r\n", env!("CARGO_PKG_VERSION"));
-    let fields = format!("WARC-Filename: {name}\r\nContent-Type: application/warc-fields\r\n");
+    let fields = format!("{}WARC-Filename: {name}\r\nContent-Type: application/warc-fields\r\n", dated(Duration::ZERO));
     record(Vec::new(), "warcinfo", &record_id(), &fields, info.as_bytes(), None)
 }
 
 /// A `response` record and its `request`. The request has none of the user's headers, since archives get shared.
-fn exchange(request: &Request, response: &Response, user_agent: &str) -> io::Result<Vec<u8>> {
+fn exchange(request: &Request, response: &Response, user_agent: &str, max_body: u64) -> io::Result<Vec<u8>> {
     let (url, id) = (&request.target.url, record_id());
     let (host, path) =
         (&url[Position::BeforeHost..Position::BeforePath], &url[Position::BeforePath..Position::AfterQuery]);
-    let target = format!("WARC-Target-URI: {}://{host}{path}\r\n", url.scheme());
+    let target = format!("{}WARC-Target-URI: {}://{host}{path}\r\n", dated(response.took), url.scheme());
+    // Readers undo one layer of gzip or deflate, and take any other coding for the page itself.
+    let is_readable =
+        response.joined("content-encoding", ",").is_none_or(|coding| ["gzip", "deflate"].contains(&coding.as_str()));
+    let decoded = (!is_readable).then(|| response.decoded(Cap::Refuse(max_body)).ok()).flatten().flatten();
 
     let phrase = StatusCode::from_u16(response.status).ok().and_then(|status| status.canonical_reason());
     let mut head = format!("HTTP/1.1 {} {}\r\n", response.status, phrase.unwrap_or("Unknown")).into_bytes();
     // The body is stored without its chunks, so a reader must not look for them.
     for (name, value) in response.headers.iter().filter(|(name, _)| *name != "transfer-encoding") {
+        let is_outdated = decoded.is_some() && (name == "content-encoding" || name == "content-length");
+        head.extend(if is_outdated { b"x-archive-orig-".as_slice() } else { b"" });
         head.extend([name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"].concat());
     }
+    head.extend(decoded.iter().flat_map(|body| format!("content-length: {}\r\n", body.len()).into_bytes()));
     head.extend(b"\r\n");
-    let cut = if response.is_cut { "WARC-Truncated: length\r\n" } else { "" };
+    let cut = response.cut_by.map(|cause| format!("WARC-Truncated: {cause}\r\n")).unwrap_or_default();
     let fields = format!("{target}{cut}Content-Type: application/http;msgtype=response\r\n");
-    let records = record(Vec::new(), "response", &id, &fields, &head, Some(&response.body))?;
+    let records =
+        record(Vec::new(), "response", &id, &fields, &head, Some(decoded.as_ref().unwrap_or(&response.body)))?;
 
-    let head = format!(
-        "{} {path} HTTP/1.1\r\nhost: {host}\r\nuser-agent: {user_agent}\r\n\r\n",
-        request.target.method(request.task)
-    );
+    let (method, body) = (request.target.method(request.task), request.target.body(request.task));
+    let mut head = format!("{method} {path} HTTP/1.1\r\nhost: {host}\r\nuser-agent: {user_agent}\r\n");
+    if !body.is_empty() || method == "POST" {
+        head.extend(request.task.content_type().map(|kind| format!("content-type: {kind}\r\n")));
+        head += &format!("content-length: {}\r\n", body.len());
+    }
+    head += "\r\n";
     let fields = format!("{target}WARC-Concurrent-To: {id}\r\nContent-Type: application/http;msgtype=request\r\n");
-    let body = request.target.body(request.task).as_bytes().to_vec().into();
+    let body = body.as_bytes().to_vec().into();
     record(records, "request", &record_id(), &fields, head.as_bytes(), Some(&body))
+}
+
+fn dated(ago: Duration) -> String {
+    format!("WARC-Date: {}\r\n", (Utc::now() - ago).to_rfc3339_opts(SecondsFormat::Micros, true))
 }
 
 /// Appends a record whose block is `head` and then `payload`.
@@ -95,8 +119,8 @@ fn record(
     payload: Option<&Spool>,
 ) -> io::Result<Vec<u8>> {
     let nothing = Spool::default();
-    let (body, date) = (payload.unwrap_or(&nothing), Utc::now().to_rfc3339_opts(SecondsFormat::Micros, true));
-    let mut header = format!("WARC/1.1\r\nWARC-Type: {kind}\r\nWARC-Record-ID: {id}\r\nWARC-Date: {date}\r\n{fields}");
+    let body = payload.unwrap_or(&nothing);
+    let mut header = format!("WARC/1.1\r\nWARC-Type: {kind}\r\nWARC-Record-ID: {id}\r\n{fields}");
     header += &format!("WARC-Block-Digest: sha256:{}\r\n", BASE32.encode(&sha256(head, body)?));
     if payload.is_some() {
         header += &format!("WARC-Payload-Digest: sha256:{}\r\n", BASE32.encode(&sha256(&[], body)?));

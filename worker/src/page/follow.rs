@@ -194,5 +194,9 @@ fn references(source: &Source, rule: &FollowRule) -> Vec<(Option<NodeId>, Anchor
 fn web_url(source: &Source, reference: &str) -> Option<Url> {
     let mut url = source.resolve(reference).filter(|url| matches!(url.scheme(), "http" | "https"))?;
     url.set_fragment(None);
+    // A name with no password is a mistyped mail address.
+    if url.password().is_none() && !url.username().is_empty() {
+        url.set_username("").ok()?;
+    }
     Some(url)
 }

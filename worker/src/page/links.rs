@@ -1,5 +1,6 @@
 //! Reads a page's links, and what it tells robots about them, without a DOM.
 
+use super::moves::{is_live, refresh_of};
 use super::tags::{Tag, Tags};
 
 /// The name that a page or a header uses to address this crawler alone.
@@ -21,20 +22,30 @@ pub(super) struct Anchors {
 impl Anchors {
     pub(super) fn scan(html: &str) -> Self {
         let mut anchors = Self::default();
-        Tags::new(html.as_bytes()).filter(|tag| !tag.closing).for_each(|tag| anchors.note(tag));
+        let mut hidden = 0;
+        for tag in Tags::new(html.as_bytes()) {
+            let is_live = is_live(&tag, &mut hidden);
+            if !tag.closing {
+                anchors.note(tag, is_live);
+            }
+        }
         anchors
     }
 
-    fn note(&mut self, tag: Tag) {
+    fn note(&mut self, tag: Tag, is_live: bool) {
         // Attributes end at ASCII characters, so each is whole text.
         let attribute = |name| tag.attribute(name).and_then(|value| str::from_utf8(value).ok());
         let href = || attribute("href").map(|href| htmlize::unescape_attribute(href).into_owned());
         if tag.is_any(&["a", "area"]) {
             let nofollow = attribute("rel").is_some_and(is_nofollow);
             self.list.extend(href().map(|href| Anchor { href, nofollow }));
+        } else if tag.is_any(&["frame", "iframe"]) {
+            let source = attribute("src").map(|source| htmlize::unescape_attribute(source).into_owned());
+            self.list.extend(source.filter(|_| is_live).map(|href| Anchor { href, nofollow: false }));
         } else if tag.is("base") {
             self.base = self.base.take().or_else(href);
         } else if tag.is("meta") {
+            self.list.extend(refresh_of(&tag).filter(|_| is_live).map(|(_, href)| Anchor { href, nofollow: false }));
             let is_for_us = |name: &str| ["robots", ROBOT].iter().any(|us| name.trim().eq_ignore_ascii_case(us));
             self.nofollow |=
                 attribute("name").is_some_and(is_for_us) && attribute("content").is_some_and(forbids_following);

@@ -13,6 +13,7 @@ mod json_ld;
 mod limits;
 mod links;
 mod media;
+mod moves;
 mod number;
 mod select;
 mod source;
@@ -38,6 +39,7 @@ pub(crate) use self::follow::Dropped;
 pub(crate) use self::limits::Limits;
 use self::media::Media;
 pub(crate) use self::media::is_html;
+pub(crate) use self::moves::{canonical, refresh};
 use self::source::Source;
 use crate::rules::Rules;
 

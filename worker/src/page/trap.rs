@@ -1,6 +1,6 @@
 //! Recognises the URLs that a site can make without end.
 
-use url::Url;
+use url::{Position, Url};
 
 /// A URL that grows with each page is a trap long before it reaches a server's limit.
 const MAX_LINK_BYTES: usize = 2048;
@@ -9,9 +9,11 @@ const MAX_LINK_BYTES: usize = 2048;
 const MAX_REPEATS: usize = 3;
 /// How often one segment may occur in a path, which bounds a trap that mixes several links.
 const MAX_OCCURRENCES: usize = 5;
+/// How often the very same parameter may occur. A page that links to its own URL and one more makes these.
+const MAX_SAME_PARAMETERS: usize = 2;
 
 pub(super) fn is_trap(url: &Url) -> bool {
-    if url.as_str().len() > MAX_LINK_BYTES {
+    if url.as_str().len() > MAX_LINK_BYTES || repeats_a_parameter(url) {
         return true;
     }
     if url.path().bytes().filter(|byte| *byte == b'/').count() <= MAX_REPEATS {
@@ -28,5 +30,16 @@ pub(super) fn is_trap(url: &Url) -> bool {
     });
     segments.retain(|segment| is_long || is_word(segment));
     segments.sort_unstable();
-    cycles || segments.chunk_by(|a, b| a == b).any(|same| same.len() > MAX_OCCURRENCES)
+    // Whichever segments they are: with three relative links, a path can have many and repeat none of them often.
+    cycles || segments.windows(2).filter(|pair| pair[0] == pair[1]).count() >= MAX_OCCURRENCES
+}
+
+fn repeats_a_parameter(url: &Url) -> bool {
+    let parameters = || url[Position::BeforePath..].split(['?', '&', ';']).skip(1).filter(|one| !one.is_empty());
+    if parameters().nth(MAX_SAME_PARAMETERS).is_none() {
+        return false;
+    }
+    let mut parameters: Vec<&str> = parameters().collect();
+    parameters.sort_unstable();
+    parameters.chunk_by(|a, b| a == b).any(|same| same.len() > MAX_SAME_PARAMETERS)
 }

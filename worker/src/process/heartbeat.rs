@@ -11,6 +11,7 @@ use leveret_common::retry::Trouble;
 use leveret_common::settings::SettingsFile;
 use leveret_common::store::{Beat, Limits, Orders, Report, Store};
 use leveret_common::text::{rough_time, thousands};
+use leveret_fetch::HostTables;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
@@ -18,7 +19,6 @@ use super::join::Member;
 use super::recall::Recaller;
 use super::spawn;
 use crate::control::{Control, ExitReason};
-use crate::fetch::HostTables;
 use crate::gate::Gate;
 use crate::output::Stalls;
 use crate::plan::OwnLimits;
@@ -126,7 +126,11 @@ impl Heartbeat {
         if orders.drops != control.orders.borrow().drops {
             control.set_drops(&orders.drops);
         }
-        if let Some(recall) = orders.recall.clone() {
+        if let Some(mut recall) = orders.recall.clone() {
+            // It names gates, and a task does not say which group it is in.
+            if control.limits.borrow().are_shared() {
+                recall.cover_all();
+            }
             self.recalling = Some((recall.number, spawn(&control, self.recaller.clone().run(recall))));
         }
         self.log(&orders);

@@ -34,7 +34,7 @@ use crate::plan::Plan;
 use crate::robots::Robots;
 use crate::stats::Stats;
 use crate::task::Pipeline;
-use crate::visit::{AnsweredPages, Visitor};
+use crate::visit::{AnsweredPages, Groups, Targets, Visitor};
 
 /// How long the goodbyes to Redis may take. What they would say, it finds out by itself a little later.
 const GOODBYE_TIME: Duration = Duration::from_secs(3);
@@ -130,6 +130,7 @@ async fn start(plan: Plan, crawl: Crawl) -> Result<(Arc<Pipeline>, Rounds, Heart
     if let Some(archive) = outputs.archive(&options, memory.clone(), user_agent) {
         fetcher.add_hook(archive);
     }
+    fetcher.share(crawl.store.clone());
     let (rounds, gate) = Rounds::new(crawl.store.clone(), &options, control.limits.subscribe());
     info!(id = %member.id, output = %options.output, "worker started");
 
@@ -148,6 +149,8 @@ async fn start(plan: Plan, crawl: Crawl) -> Result<(Arc<Pipeline>, Rounds, Heart
         gate,
         robots,
         answered,
+        groups: Groups::new(),
+        targets: Targets { crawl: (scraper.may_find_tasks() || options.page.canonical).then(|| crawl.clone()) },
         options: options.clone(),
         control: control.clone(),
         stats: stats.clone(),

@@ -9,13 +9,12 @@ use leveret_common::Result;
 use leveret_common::record::{Failure, Reason};
 use leveret_common::store::Store;
 use leveret_common::task::Task;
+use leveret_fetch::{Cap, FetchError, Response, Target};
 use quick_cache::sync::Cache;
 use quick_cache::{OptionsBuilder, Weighter};
 use url::Url;
 
 pub(crate) use rules::RobotsRules;
-
-use crate::fetch::{Cap, FetchError, Response, Target};
 
 const TOKEN: &str = "leveret";
 /// As many as RFC 9309 asks for.

@@ -11,9 +11,11 @@ use anyhow::ensure;
 use leveret_common::Error;
 use leveret_common::record::{Failure, Reason, Record, StoredFile};
 use leveret_common::settings::SettingsFile;
+use leveret_common::text::without_user;
+use leveret_fetch::{FetchError, Response};
+use url::Url;
 
 use crate::cpu;
-use crate::fetch::{FetchError, Response};
 use crate::found::Found;
 use crate::handler::{Fault, FaultKind, Handler, Parser};
 use crate::job::Job;
@@ -135,8 +137,11 @@ impl Scraper {
         let (Fetched { job, response, file }, size) = (fetched, self.readable(fetched));
         let is_large = size > QUICK_BYTES;
         let body = cpu::run_if(is_large, || response.body.start(size)).await.map_err(FetchError::spool)?;
+        // No link or item may get the password of the page's URL.
+        let url = &job.target.url;
+        let bare = url.password().and_then(|_| Url::parse(&without_user(url.as_str())).ok());
         let page = Page {
-            url: &job.target.url,
+            url: bare.as_ref().unwrap_or(url),
             content_type: response.header("content-type"),
             robots_tag: response.robots_tag.as_deref(),
             body: &body,

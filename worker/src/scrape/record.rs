@@ -7,6 +7,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use chrono::{SecondsFormat, Utc};
 use leveret_common::record::{Failure, Outcome, RECORD_FORMAT, Reason, Record};
+use leveret_common::text::without_user;
 use serde_json::value::RawValue;
 
 use super::{Fetched, Scraper};
@@ -21,11 +22,11 @@ impl Scraper {
         Record {
             id: job.stamp.id,
             forced_id: job.task.force.then(|| job.stamp.ledger_key(true)),
-            url: &job.task.url,
+            url: without_user(&job.task.url),
             outcome,
             reason: None,
             detail: None,
-            final_url: job.target.url.as_str(),
+            final_url: without_user(job.target.url.as_str()),
             status: None,
             content_type: None,
             fetched_at: Utc::now().to_rfc3339_opts(SecondsFormat::Millis, true),
@@ -35,7 +36,7 @@ impl Scraper {
             attempts: job.attempts(),
             run: job.stamp.run.to_string(),
             crawl: self.crawl.as_deref(),
-            parent: job.stamp.parent.as_deref(),
+            parent: job.stamp.parent.as_deref().map(without_user),
             label: &job.task.label,
             title: None,
             meta: job.task.meta.as_deref().unwrap_or(&NO_META),

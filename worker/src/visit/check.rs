@@ -2,19 +2,19 @@
 
 use leveret_common::record::Reason;
 use leveret_common::store::Check;
-use leveret_common::task::{Task, host_of};
+use leveret_common::task::Task;
+use leveret_fetch::{FetchError, Purpose};
 use quick_cache::sync::Cache;
 use url::Url;
 
 use super::Visitor;
-use crate::fetch::{FetchError, Purpose};
 use crate::gate::Slot;
 use crate::job::Job;
 use crate::stop::Stop;
 
 const HOSTS: usize = 4096;
 
-/// For each recent host, the first page that it gave this worker.
+/// For each recent gate, the first page that it gave this worker.
 pub(crate) struct AnsweredPages(Cache<String, Url>);
 
 impl AnsweredPages {
@@ -23,18 +23,18 @@ impl AnsweredPages {
     }
 
     /// Only a plain GET is safe to send again.
-    pub(super) fn note(&self, job: &Job) {
+    pub(super) fn note(&self, job: &Job, slot: &Slot) {
         let (url, is_plain) = (&job.target.url, job.task.method() == "GET" && job.task.headers.is_empty());
-        if is_plain && url.has_host() && !self.0.contains_key(host_of(url)) {
-            self.0.insert(host_of(url).to_owned(), url.clone());
+        if is_plain && !self.0.contains_key(&*slot.host) {
+            self.0.insert(slot.host.to_string(), url.clone());
         }
     }
 }
 
 impl Visitor {
-    pub(super) fn url_to_check(&self, job: &Job, check: Check) -> Option<Url> {
+    pub(super) fn url_to_check(&self, job: &Job, slot: &Slot, check: Check) -> Option<Url> {
         let last_resort = if self.options.page.ignore_robots { "/" } else { "/robots.txt" };
-        let known = self.answered.0.get(host_of(&job.target.url));
+        let known = self.answered.0.get(&*slot.host);
         known.or_else(|| job.target.url.join(last_resort).ok().filter(|_| check == Check::Any))
     }
 

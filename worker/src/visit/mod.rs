@@ -2,7 +2,9 @@
 //! passes the guard and waits for a slot of the host that it goes to.
 
 mod check;
+mod groups;
 mod robots_txt;
+mod targets;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,14 +13,17 @@ use leveret_common::record::{Failure, Reason};
 use leveret_common::store::{Answer, Check, RobotsState};
 use leveret_common::task::host_of;
 use leveret_common::{Result, crash};
+use leveret_fetch::{FetchError, Fetcher, Purpose, Request, Response};
 
 pub(crate) use check::AnsweredPages;
+pub(crate) use groups::Groups;
+pub(crate) use targets::Targets;
 
 use crate::control::Control;
-use crate::fetch::{FetchError, Fetcher, Purpose, Request, Response};
 use crate::gate::{Gate, Lease, Reply, Slot};
 use crate::job::Job;
 use crate::options::{Order, WorkerOptions};
+use crate::page::refresh;
 use crate::robots::{self, Robots, RobotsRules};
 use crate::stats::Stats;
 use crate::stop::{Retry, Stop};
@@ -32,6 +37,8 @@ pub(crate) struct Visitor {
     pub gate: Gate,
     pub robots: Robots,
     pub answered: AnsweredPages,
+    pub groups: Groups,
+    pub targets: Targets,
     pub options: Arc<WorkerOptions>,
     pub control: Arc<Control>,
     pub stats: Arc<Stats>,
@@ -63,12 +70,15 @@ impl Visitor {
     async fn claim(&self, job: &Job, has_lease: bool, mut rules: Option<Arc<RobotsRules>>) -> Result<Claimed> {
         let url = &job.target.url;
         let origin = (url.has_host() && !self.options.page.ignore_robots).then(|| robots::origin(url));
-        let (mut kept_place, mut ticket) = (None, job.stamp.ticket);
+        let (mut kept_place, mut ticket, group) = (None, job.stamp.ticket, self.group_of(url).await);
         loop {
             rules = rules.or_else(|| self.robots.get(origin.as_ref()?));
             let disallowed = || rules.as_ref().filter(|rules| !rules.allows(url)).map(|_| robots::disallowed(url));
             let bar = self.dropped(job).or_else(|| self.fetcher.check(url).err()).or_else(disallowed);
-            let mut claim = job.claim((bar.is_none() && url.has_host()).then_some(url), has_lease);
+            let spared = bar.is_none().then(|| self.fetcher.spares(url)).flatten();
+            let bar = bar.or(spared);
+            let needs_slot = bar.is_none() && url.has_host() && job.target.hop.waits == 0;
+            let mut claim = job.claim(needs_slot.then_some(url), group.clone(), has_lease);
             if let Some(slot) = &mut claim.slot {
                 slot.ticket = ticket;
                 slot.robots = match &rules {
@@ -104,47 +114,63 @@ impl Visitor {
             }
             job.stamp.run = job.stamp.run.max(run);
             let rules = match (admit(job, answer)?, bar.or_else(|| self.dropped(job))) {
-                (_, Some(why)) if matches!(why.reason, Reason::Robots | Reason::Dropped) => {
+                (_, Some(why)) if matches!(why.reason, Reason::Robots | Reason::Dropped | Reason::Login) => {
                     return Err(Stop::Skipped(why));
                 }
                 (_, Some(failure)) => return Err(Stop::for_good(failure)),
+                _ if job.target.hop.waits > 0 => {
+                    let (from, to) = (job.target.first().clone(), job.target.url.clone());
+                    Box::pin(self.targets.claim(job, &from, &to, true)).await.map(|()| None)?
+                }
                 (Errand::Robots, None) => Some(Box::pin(self.fetch_robots(job, slot)).await?),
-                (Errand::Page(check), None) => match check.and_then(|check| self.url_to_check(job, check)) {
-                    Some(url) => Box::pin(self.check_host(job, url, slot)).await.map(|()| None)?,
-                    None => match self.fetch_page(job, slot).await? {
-                        Some(visited) => return Ok(visited),
-                        None => None,
-                    },
-                },
+                (Errand::Page(check), None) => {
+                    match check.and_then(|check| self.url_to_check(job, slot.as_ref()?, check)) {
+                        Some(url) => Box::pin(self.check_host(job, url, slot)).await.map(|()| None)?,
+                        None => match self.fetch_page(job, slot).await? {
+                            Some(visited) => return Ok(visited),
+                            None => None,
+                        },
+                    }
+                }
             };
             claimed = self.claim(job, true, rules).await?;
         }
     }
 
-    /// `None` means that the answer was a redirect, and the job's target has moved on.
+    /// `None` means that the answer was a redirect or a refresh, and the job's target has moved on.
     async fn fetch_page(&self, job: &mut Job, mut slot: Option<Slot>) -> Result<Option<Visited>, Stop> {
         if !self.control.take_request() {
             return Err(if job.target.hop.count > 0 { Stop::Wait(Duration::ZERO) } else { Stop::HandBack });
         }
-        let request = self.fetcher.prepare(&job.task, &job.target, Purpose::Page);
+        let mut request = self.fetcher.prepare(&job.task, &job.target, Purpose::Page);
+        request.epoch = (job.stamp.run, job.stamp.cleared);
         let sent = self.send(&request, &mut slot).await;
-        job.has_sent |= !matches!(sent, Err(FetchError::Local(_)));
+        job.has_sent |= !matches!(sent, Err(FetchError::Local(_) | FetchError::LoggingIn));
         let (mut response, pause) = sent?;
         job.elapsed += response.took;
+        if let Some(slot) = slot.as_ref().filter(|_| response.is_success()) {
+            self.answered.note(job, slot);
+        }
         let slot = slot.filter(|slot| response.is_success() && self.is_in_order(&slot.host));
         self.fetcher.answered(&request, &response).await?;
         let is_ban = self.options.retry_status.contains(&response.status);
-        if response.is_success() && !is_ban {
-            self.answered.note(job);
+        let most = self.options.page.max_redirects;
+        let from = if response.is_success() && !is_ban {
             let cap = self.fetcher.cap(Purpose::Page);
             cpu::run_if(response.is_encoded(), || response.decode(cap)).await?;
-            return Ok(Some(Visited { response, slot }));
-        }
-        let most = self.options.page.max_redirects;
-        if !is_ban && job.target.follow(&job.task, &response, most).map_err(Stop::for_good)? {
-            return Ok(None);
-        }
-        Err(Stop::Failed(response.failure(), Retry::ByReason(pause)))
+            let Some(next) = refresh(&job.target.url, &response).filter(|_| most > 0) else {
+                return Ok(Some(Visited { response, slot }));
+            };
+            let from = job.target.url.clone();
+            job.target.move_to(next, &job.task, &response, most).map(|()| from).map_err(Stop::for_good)?
+        } else {
+            let from = job.target.url.clone();
+            let has_moved = !is_ban && job.target.follow(&job.task, &response, most).map_err(Stop::for_good)?;
+            has_moved.then_some(from).ok_or_else(|| Stop::Failed(response.failure(), Retry::ByReason(pause)))?
+        };
+        drop(slot);
+        let (to, may_return) = (job.target.url.clone(), !matches!(response.status, 301 | 308));
+        Box::pin(self.targets.claim(job, &from, &to, may_return)).await.map(|()| None)
     }
 
     /// Whether a host gets one request at a time in an order that depends on each page's links.
@@ -158,18 +184,18 @@ impl Visitor {
             tokio::time::sleep_until(slot.start.into()).await;
         }
         let (result, is_robots) = (self.fetcher.get(request).await, request.purpose == Purpose::Robots);
-        let asked = |response| policy::retry_after(response, self.options.max_retry_after);
+        let asked = |response| Response::retry_after(response, self.options.max_retry_after);
         let pause = result.as_ref().map_or(Duration::ZERO, asked);
         if let Some(slot) = slot {
             let (held, bans) = (slot.start.elapsed(), &self.options.retry_status);
             let report = match &result {
                 Ok(response) => Some(policy::report_status(response.status, bans, held, pause, is_robots)),
-                Err(FetchError::Failed(failure)) if failure.reason != Reason::Proxy => {
+                Err(FetchError::Failed(failure)) if !matches!(failure.reason, Reason::Proxy | Reason::Login) => {
                     Some(policy::report_failure(failure.reason, held, is_robots))
                 }
                 Err(_) => None,
             };
-            slot.report = report.map(|report| (policy::subject(request, report), report));
+            slot.report = report.map(|report| (policy::subject(request, &slot.host, report), report));
             if slot.report.is_some() {
                 self.stats.count_request(&slot.host, held, result.as_ref().map_or(0, |response| response.body.len()));
             }

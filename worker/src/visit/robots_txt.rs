@@ -6,9 +6,9 @@ use std::time::Duration;
 use leveret_common::record::Failure;
 use leveret_common::store::{Answer, TOP_LINE};
 use leveret_common::task::{RobotsHop, Ticket, host_of};
+use leveret_fetch::{FetchError, Purpose, Target};
 
 use super::Visitor;
-use crate::fetch::{FetchError, Purpose, Target};
 use crate::gate::Slot;
 use crate::job::Job;
 use crate::robots::{self, RobotsRules};
@@ -44,7 +44,7 @@ impl Visitor {
     /// A slot of the host that robots.txt has redirected to. If that is busy, the job waits in the broker as any other.
     async fn next_slot(&self, job: &mut Job, target: &Target, ticket: Option<Ticket>) -> Result<Option<Slot>, Stop> {
         self.fetcher.check(&target.url).map_err(|failure| Stop::for_good(robots::blame(failure)))?;
-        let mut claim = job.claim(Some(&target.url), true);
+        let mut claim = job.claim(Some(&target.url), self.group_of(&target.url).await, true);
         if let Some(slot) = &mut claim.slot {
             (slot.line, slot.ticket) = (TOP_LINE, ticket);
         }

@@ -4,11 +4,11 @@ if input.undo then return cmsgpack.pack(had) end
 call('RPUSH', run_prefix .. 'drops', input.rule)
 -- Dropped tasks leave their places empty, so the hosts' other tasks come back and line up afresh.
 for _, name in ipairs(input.hosts) do
-  local packed = call('HGET', GATES, name)
+  local packed = call('HGET', GATES, gate_of(name))
   if packed then
     local host = cmsgpack.unpack(packed)
     host.lines, host.clock = nil, nil
-    call('HSET', GATES, name, cmsgpack.pack(host))
+    call('HSET', GATES, gate_of(name), cmsgpack.pack(host))
   end
   recall(name)
 end

@@ -11,7 +11,7 @@ for i, entry in ipairs(input.entries) do
     if changed[i] then call('HSET', bucket, field, NO_TASK) end
   else
     local is_missing = number and number < 0 and select(2, unqueued(number)) == MISSING
-    local was_not_fetched = value and (not number or value == NO_TASK or value:find('.', 1, true) ~= nil)
+    local was_not_fetched = value and (not number or is_no_task(value) or value:find('.', 1, true) ~= nil)
     changed[i] = was_not_fetched or value and input.edit == 'forget' and (number >= 0 or written_off or is_missing)
     if changed[i] and not number then add(run_prefix .. 'counts', 'revived', 1) end
     if changed[i] then call('HDEL', bucket, field) end
@@ -19,12 +19,13 @@ for i, entry in ipairs(input.entries) do
   end
   if input.edit == 'retry' then
     -- The operator believes that the host is back, so it is no longer given up on.
-    local packed = call('HGET', GATES, entry[2])
+    local gate = gate_of(entry[2])
+    local packed = call('HGET', GATES, gate)
     local host = packed and cmsgpack.unpack(packed)
     if host and host.fails then
       if host.dead then host.blocked = nil end
       host.dead, host.fails, host.since, host.backoff, host.checked = nil, nil, nil, nil, nil
-      call('HSET', GATES, entry[2], cmsgpack.pack(host))
+      call('HSET', GATES, gate, cmsgpack.pack(host))
     end
   end
 end

@@ -10,7 +10,7 @@ for number = input.first, input.last do
     elseif value < 0 then
       state = select(2, unqueued(value)) == MISSING and 'missing' or 'queued'
     end
-    if flat[i + 1] ~= NO_TASK then entries[#entries + 1] = { name .. flat[i], state, token } end
+    if not is_no_task(flat[i + 1]) then entries[#entries + 1] = { name .. flat[i], state, token } end
   end
 end
 return cmsgpack.pack(entries)

@@ -2,12 +2,19 @@
 -- A value is one of:
 --   a negative number        queued; see `queued`
 --   a depth                  done
---   'DEPTH.0', 'DEPTH.00'    skipped: barred by robots.txt, or dropped. These too read as a depth
+--   'DEPTH.0', 'DEPTH.00' …  skipped, with a zero for each place of its reason in SKIPS. These too read as a depth
+--   '0DEPTH'                 no task of this run, but where one was redirected to
 --   '00'                     done, though it was no task of this run: marked so, or stood in for by a forced task
 --   'fTOKEN' or 'fTOKEN@T'   failed, as the copy with this token, when failures had last been cleared at T
 local NO_TASK = '00'
+local SKIPS = { 'robots', 'dropped', 'duplicate', 'login' }
 -- In place of its level: the task waits in a pack, or it has left the queues without being done.
 local PACKED, MISSING = 14, 15
+
+---@type fun(value: string): boolean
+local function is_no_task(value)
+  return value:find('^0%d') ~= nil
+end
 
 ---@type fun(key: string): string, string
 local function place(key)
@@ -72,7 +79,8 @@ local function is_news(value, depth, revisit)
   if not value then return true end
   local number = tonumber(value)
   if not number then return false end
-  if number >= 0 then return revisit and number > depth end
+  -- A seed gets a record of its own, even if a redirect has led to its page.
+  if number >= 0 then return number > depth and (revisit or depth == 0 and is_no_task(value)) end
   local nearest, level = unqueued(number)
   return level == MISSING or revisit and nearest > depth
 end

@@ -1,17 +1,15 @@
 -- The state of each of these tasks in this run.
-local SKIPPED_FOR = { ['.0'] = 'robots', ['.00'] = 'dropped' }
-
 ---@type fun(key: string): table
 local function standing(key)
   local value = call('HGET', place(key))
   local number = value and tonumber(value)
-  if not value then
+  if not value or value ~= NO_TASK and is_no_task(value) then
     local source = call('HGET', run_prefix .. 'redirects', key)
-    return { state = source and 'done' or 'unknown', fetched_as = source or nil }
+    return { state = (source or value) and 'done' or 'unknown', fetched_as = source or nil }
   end
   if not number then return { state = 'failed' } end
   if number >= 0 then
-    local reason = SKIPPED_FOR[value:match('%.0+$') or '']
+    local reason = SKIPS[#(value:match('%.(0+)$') or '')]
     return { state = reason and 'skipped' or 'done', reason = reason, has_record = not reason and value ~= NO_TASK }
   end
   if select(2, unqueued(number)) == MISSING then return { state = 'missing' } end

@@ -60,6 +60,12 @@ local function total_open()
   return total
 end
 
+-- The name of the gate that a host's requests pass, which under --limit-by is its group's.
+---@type fun(host: string): string
+local function gate_of(host)
+  return call('HGET', run_prefix .. 'groups', host) or host
+end
+
 -- Asks that a host's parked tasks be called back, or with '*' every host's.
 ---@type fun(host: string)
 local function recall(host)

@@ -6,7 +6,12 @@ import { draw, make } from "./draw.js";
 import { attemptsTable, byId, cause, pill, url } from "./kit.js";
 
 /** @type {Record<string, string>} */
-const SKIPPED_FOR = { robots: "robots.txt disallows it.", dropped: "It was dropped with “leveret queue drop”." };
+const SKIPPED_FOR = {
+  robots: "robots.txt disallows it.",
+  dropped: "It was dropped with “leveret queue drop”.",
+  duplicate: "It leads to a page that another task has.",
+  login: "It is the login's own page, or a logout link.",
+};
 
 export async function showHistory() {
   const asked = chosen("url");

@@ -11,7 +11,11 @@ local function note_verdict(verdict)
   if state then nearest, level = unqueued(state) end
   -- A copy nearer the seed has been queued meanwhile, and has the last word.
   if input.revisit and nearest < depth and not has_failed then return end
-  if verdict.outcome == 'skipped' then depth = depth .. (verdict.dropped and '.00' or '.0') end
+  if verdict.skipped_for then
+    for zeros, reason in ipairs(SKIPS) do
+      if reason == verdict.skipped_for then depth = depth .. '.' .. ('0'):rep(zeros) end
+    end
+  end
   call('HSET', bucket, field, has_failed and 'f' .. verdict.token .. failed_after or depth == 0 and '0' or depth)
   if level then count_open(verdict.home, level, -1) end
   count(verdict.outcome)

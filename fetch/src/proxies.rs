@@ -1,14 +1,15 @@
 //! Chooses a proxy for each request, and rests those that are dead.
 
-use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use leveret_common::ByHost;
 use leveret_common::Locked;
 use leveret_common::record::{Failure, Reason};
+use leveret_common::settings::ProxyMode;
 use leveret_common::task::host_of;
 use leveret_common::text::without_password;
 use tokio::net::TcpStream;
@@ -17,18 +18,17 @@ use url::Url;
 
 use super::refusals::{REST, Refusals, Standing};
 use super::{FetchError, Response};
-use crate::options::ProxyMode;
 
 const PROBE_TIME: Duration = Duration::from_secs(3);
 
-pub(super) struct Proxies {
+pub(crate) struct Proxies {
     shared: Vec<Proxy>,
-    by_host: HashMap<String, Proxy>,
+    by_host: ByHost<Proxy>,
     mode: ProxyMode,
     next: AtomicUsize,
 }
 
-pub(super) struct Proxy {
+pub(crate) struct Proxy {
     pub number: usize,
     pub setting: reqwest::Proxy,
     pub url: Url,
@@ -38,7 +38,7 @@ pub(super) struct Proxy {
 }
 
 impl Proxies {
-    pub(super) fn new(shared: &[String], by_host: HashMap<String, String>, mode: ProxyMode) -> Result<Self> {
+    pub(crate) fn new(shared: &[String], by_host: ByHost<String>, mode: ProxyMode) -> Result<Self> {
         let own =
             by_host.into_iter().zip(shared.len()..).map(|((host, url), number)| Ok((host, Proxy::new(&url, number)?)));
         Ok(Self {
@@ -50,8 +50,8 @@ impl Proxies {
     }
 
     /// A request never goes out directly because its proxies are resting.
-    pub(super) fn choose(&self, host: &str) -> Result<Option<&Proxy>, FetchError> {
-        let all = self.by_host.get(host).map_or(self.shared.as_slice(), std::slice::from_ref);
+    pub(crate) fn choose(&self, host: &str) -> Result<Option<&Proxy>, FetchError> {
+        let all = self.by_host.of(host).map_or(self.shared.as_slice(), std::slice::from_ref);
         if all.is_empty() {
             return Ok(None);
         }
@@ -76,7 +76,7 @@ impl Proxies {
             return FetchError::Local("no proxy is working".to_owned());
         }
         let refuses = format!("the proxy at {} answers 407", all[0].address);
-        if self.by_host.contains_key(host) || standings.contains(&Standing::RefusesHost) {
+        if self.by_host.of(host).is_some() || standings.contains(&Standing::RefusesHost) {
             let detail = format!("{refuses} for {host}; correct its password, or give the host another proxy");
             return Failure::new(Reason::Proxy, detail).into();
         }
@@ -111,12 +111,12 @@ impl Proxy {
     }
 
     /// Through a tunnel, every status is the site's own.
-    pub(super) fn answers_for(&self, url: &Url) -> bool {
+    pub(crate) fn answers_for(&self, url: &Url) -> bool {
         url.scheme() == "http" && self.url.scheme().starts_with("http")
     }
 
     /// Whether the proxy, and not the site, made a request fail. If so it is put to rest.
-    pub(super) async fn is_to_blame(&self, url: &Url, result: &Result<Response, FetchError>) -> bool {
+    pub(crate) async fn is_to_blame(&self, url: &Url, result: &Result<Response, FetchError>) -> bool {
         let now = Instant::now();
         let is_refused = match result {
             // A site can answer 407 too, and must not be able to put every proxy to rest.

@@ -1,64 +1,76 @@
 //! What every way of getting a page gives. The steps after it do not know which way that was.
 
 use std::io::Write;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use leveret_common::record::{Failure, Reason};
 use reqwest::header::HeaderMap;
 
-use super::{FetchError, Spool, codings};
+use crate::codings;
+use crate::errors::FetchError;
+use crate::spool::Spool;
 
 /// What to do with a body that is longer than the limit.
 #[derive(Clone, Copy)]
-pub(crate) enum Cap {
+pub enum Cap {
     Refuse(u64),
     Cut(u64),
 }
 
-pub(crate) struct Response {
+pub struct Response {
     pub status: u16,
     pub headers: HeaderMap,
     /// As it was sent, until [`Response::decode`].
     pub body: Spool,
-    /// The body is not whole.
-    pub is_cut: bool,
+    /// Why the body is not whole, in WARC's words: `length` or `disconnect`.
+    pub cut_by: Option<&'static str>,
     pub took: Duration,
     /// Every `X-Robots-Tag`, one a line.
     pub robots_tag: Option<String>,
 }
 
-pub(super) fn too_large(limit: u64) -> Failure {
+pub(crate) fn too_large(limit: u64) -> Failure {
     Failure::new(Reason::TooLarge, format!("the body has more than {limit} bytes; raise --max-body to keep it"))
 }
 
 impl Response {
-    pub(crate) fn new(status: u16, headers: HeaderMap, body: Spool) -> Self {
-        let mut response = Self { status, headers, body, is_cut: false, took: Duration::ZERO, robots_tag: None };
+    pub fn new(status: u16, headers: HeaderMap, body: Spool) -> Self {
+        let mut response = Self { status, headers, body, cut_by: None, took: Duration::ZERO, robots_tag: None };
         response.robots_tag = response.joined("x-robots-tag", "\n");
         response
     }
 
-    pub(crate) fn is_success(&self) -> bool {
+    pub fn is_success(&self) -> bool {
         (200..300).contains(&self.status)
     }
 
-    pub(crate) fn header(&self, name: &str) -> Option<&str> {
+    pub fn header(&self, name: &str) -> Option<&str> {
         str::from_utf8(self.headers.get(name)?.as_bytes()).ok()
     }
 
     /// Every value of a header that may be sent more than once.
-    pub(crate) fn joined(&self, name: &str, separator: &str) -> Option<String> {
+    pub fn joined(&self, name: &str, separator: &str) -> Option<String> {
         let values = self.headers.get_all(name).iter().map(|value| String::from_utf8_lossy(value.as_bytes()));
         values.map(String::from).reduce(|all, value| format!("{all}{separator}{value}"))
     }
 
-    pub(crate) fn is_encoded(&self) -> bool {
+    pub fn is_encoded(&self) -> bool {
         self.body.len() > 0 && self.headers.contains_key("content-encoding")
     }
 
     /// Undoes the `Content-Encoding`. It may take long, so it belongs on a thread that does no I/O for others.
-    pub(crate) fn decode(&mut self, cap: Cap) -> Result<(), FetchError> {
-        let Some(codings) = self.joined("content-encoding", ", ").filter(|_| self.is_encoded()) else { return Ok(()) };
+    pub fn decode(&mut self, cap: Cap) -> Result<(), FetchError> {
+        if let Some(decoded) = self.decoded(cap)? {
+            self.body = decoded;
+        }
+        Ok(())
+    }
+
+    /// `None` if the body has no coding.
+    pub fn decoded(&self, cap: Cap) -> Result<Option<Spool>, FetchError> {
+        let Some(codings) = self.joined("content-encoding", ", ").filter(|_| self.is_encoded()) else {
+            return Ok(None);
+        };
         let (Cap::Refuse(limit) | Cap::Cut(limit)) = cap;
         let broken = |error| Failure::new(Reason::Protocol, format!("the body is not valid {codings}: {error}"));
         let (mut decoded, mut buffer) = (Spool::expecting(self.body.len() * 4), vec![0; 32 * 1024]);
@@ -67,7 +79,7 @@ impl Response {
             match decoder.read(&mut buffer) {
                 Ok(0) => break,
                 Ok(length) => decoded.write_all(&buffer[..length]).map_err(FetchError::spool)?,
-                Err(_) if self.is_cut => break,
+                Err(_) if self.cut_by.is_some() => break,
                 Err(error) => return Err(broken(error).into()),
             }
         }
@@ -75,12 +87,31 @@ impl Response {
         if decoded.len() > limit && matches!(cap, Cap::Refuse(_)) {
             return Err(too_large(limit).into());
         }
-        self.body = decoded;
-        Ok(())
+        Ok(Some(decoded))
+    }
+
+    /// The start of the body, for a look at a login's pages.
+    pub(crate) fn text(&self) -> Result<String, FetchError> {
+        const MOST: u64 = 4 * 1024 * 1024;
+        let decoded = self.decoded(Cap::Cut(MOST))?;
+        let bytes = decoded.as_ref().unwrap_or(&self.body).start(MOST).map_err(FetchError::spool)?;
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    /// How long the host asks to be left alone: zero if it does not say.
+    pub fn retry_after(&self, most: Duration) -> Duration {
+        let Some(value) = self.header("retry-after").map(str::trim) else { return Duration::ZERO };
+        let seconds = value.parse::<f64>().ok().filter(|seconds| *seconds >= 0.0);
+        let seconds = seconds.map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or(most));
+        // A date is on the host's clock, which may be wrong, so it counts from the host's own `Date`.
+        let now =
+            self.header("date").and_then(|date| httpdate::parse_http_date(date).ok()).unwrap_or_else(SystemTime::now);
+        let date = || httpdate::parse_http_date(value).ok()?.duration_since(now).ok();
+        seconds.or_else(date).unwrap_or_default().min(most)
     }
 
     /// The failure of a task that ends with this status.
-    pub(crate) fn failure(&self) -> Failure {
+    pub fn failure(&self) -> Failure {
         let phrase = reqwest::StatusCode::from_u16(self.status).ok().and_then(|status| status.canonical_reason());
         let detail = format!("the server answered {} {}", self.status, phrase.unwrap_or_default());
         Failure::new(Reason::Http(self.status), detail.trim_end())

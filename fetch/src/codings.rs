@@ -2,6 +2,7 @@
 
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
+use flate2::CrcReader;
 use flate2::bufread::{DeflateDecoder, GzDecoder, ZlibDecoder};
 
 /// Each layer has a window of its own, and multiplies what a few bytes can expand to.
@@ -57,7 +58,7 @@ fn undo<'a>(mut stream: Stream<'a>, coding: Coding) -> io::Result<Stream<'a>> {
     let is_zlib = matches!(start[..], [a, b] if a & 0x8f == 8 && u16::from_be_bytes([a, b]) % 31 == 0);
     let input = BufReader::with_capacity(BUFFER_BYTES, Box::new(Cursor::new(start).chain(stream)) as Stream);
     Ok(match coding {
-        Coding::Gzip => Box::new(Gzip(Some(GzDecoder::new(input)))),
+        Coding::Gzip => Box::new(Gzip::member(input)?),
         Coding::Deflate if is_zlib => Box::new(Drained(Some(ZlibDecoder::new(input)), ZlibDecoder::into_inner)),
         Coding::Deflate => Box::new(Drained(Some(DeflateDecoder::new(input)), DeflateDecoder::into_inner)),
         Coding::Brotli => {
@@ -91,17 +92,35 @@ impl<D: Read> Read for Drained<'_, D> {
     }
 }
 
-/// Reads member after member, and ignores anything else that follows one.
-struct Gzip<'a>(Option<GzDecoder<Input<'a>>>);
+/// Reads member after member, and ignores anything else that follows one. Like a browser, it does without a member's
+/// last eight bytes, its checksum and length, if the data before them has come to its proper end.
+struct Gzip<'a>(Option<CrcReader<DeflateDecoder<Input<'a>>>>);
+
+impl<'a> Gzip<'a> {
+    fn member(input: Input<'a>) -> io::Result<Self> {
+        // It reads the header at once, and nothing more.
+        let mut header = GzDecoder::new(input);
+        if header.header().is_none() {
+            return Err(header.read(&mut [0]).err().unwrap_or(io::ErrorKind::UnexpectedEof.into()));
+        }
+        Ok(Self(Some(CrcReader::new(DeflateDecoder::new(header.into_inner())))))
+    }
+}
 
 impl Read for Gzip<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while let Some(member) = self.0.as_mut().filter(|_| !buffer.is_empty()) {
             let length = member.read(buffer)?;
-            let Some(mut input) = self.0.take_if(|_| length == 0).map(GzDecoder::into_inner) else { return Ok(length) };
+            let Some(member) = self.0.take_if(|_| length == 0) else { return Ok(length) };
+            let expected = [member.crc().sum(), member.crc().amount()].map(u32::to_le_bytes).concat();
+            let (mut input, mut trailer) = (member.into_inner().into_inner(), Vec::new());
+            input.by_ref().take(8).read_to_end(&mut trailer)?;
+            if !expected.starts_with(&trailer) {
+                return Err(io::Error::new(io::ErrorKind::InvalidData, "its checksum is wrong"));
+            }
             let next = input.fill_buf()?;
             if !next.is_empty() && GZIP_MAGIC.starts_with(&next[..next.len().min(2)]) {
-                self.0 = Some(GzDecoder::new(input));
+                *self = Self::member(input)?;
             } else {
                 drain(input)?;
             }
@@ -116,7 +135,6 @@ mod tests {
     use flate2::read::GzEncoder;
 
     use super::*;
-    use crate::shared_data;
 
     fn decode(codings: &str, raw: &[u8]) -> io::Result<Vec<u8>> {
         let mut body = Vec::new();
@@ -143,10 +161,12 @@ mod tests {
             ("zstd-static-no-content-size", "zstd"),
             ("zstd-streaming-no-content-size", "zstd"),
         ] {
-            let raw = shared_data::read(&format!("compressed/html-{name}.bin"));
+            let raw =
+                std::fs::read(format!("{}/../../shared/data/compressed/html-{name}.bin", env!("CARGO_MANIFEST_DIR")))
+                    .unwrap();
             let page = decode(codings, &raw).unwrap();
             assert!(page.starts_with(b"<!DOCTYPE") && page.trim_ascii_end().ends_with(b"</html>"), "{name}");
-            for length in [1, raw.len() / 2, raw.len() - 1] {
+            for length in [1, raw.len() / 2, raw.len() - 9] {
                 assert!(decode(codings, &raw[..length]).is_err(), "{name} cut to {length}");
             }
         }
@@ -179,6 +199,12 @@ mod tests {
     fn what_browsers_forgive_is_forgiven() {
         assert_eq!(decode("utf-8, none", b"plain").unwrap(), b"plain");
         assert_eq!(decode("gzip", b"").unwrap(), b"");
+        let mut packed = gzip(b"a whole page");
+        let end = packed.len() - 8;
+        assert_eq!(decode("gzip", &packed[..end]).unwrap(), b"a whole page");
+        assert!(decode("gzip", &packed[..end - 2]).is_err());
+        packed[end] ^= 1;
+        assert!(decode("gzip", &packed).is_err());
         assert_eq!(
             decode("gzip", &[gzip(b"one "), gzip(b"two"), b"\n<!-- 3 ms -->".into()].concat()).unwrap(),
             b"one two"

@@ -1,25 +1,25 @@
 //! Decides which headers a request carries. Keys and cookies go only where they were meant for.
 
-use std::collections::HashMap;
-
 use anyhow::{Context, Result, anyhow};
-use leveret_common::task::host_of;
+use leveret_common::ByHost;
+use leveret_common::task::{Task, host_of};
 use leveret_common::text::excerpt;
 use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
+use url::{Position, Url};
 
-use super::{Hook, Request};
+use crate::redirect::Target;
 
 /// These say who asks and in what form, and hold no secret.
 const HARMLESS: [HeaderName; 4] =
     [header::USER_AGENT, header::ACCEPT, header::ACCEPT_LANGUAGE, header::ACCEPT_ENCODING];
 
-pub(super) struct Headers {
+pub(crate) struct Headers {
     defaults: HeaderMap,
     given: HeaderMap,
-    by_host: HashMap<String, HeaderMap>,
+    by_host: ByHost<HeaderMap>,
 }
 
-pub(super) fn header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), String> {
+pub(crate) fn header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), String> {
     match (HeaderName::from_bytes(name.trim().as_bytes()), HeaderValue::from_bytes(value.trim().as_bytes())) {
         (Ok(name), Ok(value)) => Ok((name, value)),
         _ => Err(format!("the header `{}` holds a character that HTTP forbids; remove it", excerpt(name))),
@@ -27,7 +27,7 @@ pub(super) fn header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue
 }
 
 impl Headers {
-    pub(super) fn new(user_agent: &str, given: &[String], by_host: HashMap<String, HeaderMap>) -> Result<Self> {
+    pub(crate) fn new(user_agent: &str, given: &[String], by_host: ByHost<HeaderMap>) -> Result<Self> {
         let parse = |line: &String| {
             let (name, value) = line.split_once(':').context("a --header has no colon; write it as 'Name: value'")?;
             header(name, value).map_err(|cause| anyhow!(cause))
@@ -43,12 +43,11 @@ impl Headers {
             by_host,
         })
     }
-}
 
-impl Hook for Headers {
     /// The task's headers beat its host's, which beat `--header`.
-    fn before(&self, Request { task, target, headers, .. }: &mut Request) {
-        headers.clone_from(&self.defaults);
+    pub(crate) fn of(&self, task: &Task, target: &Target) -> HeaderMap {
+        let mut headers = self.defaults.clone();
+        headers.extend(referrer(target).map(|value| (header::REFERER, value)));
         let mut add = |name: &HeaderName, value: &HeaderValue, trusted: bool| {
             if trusted || HARMLESS.contains(name) {
                 headers.insert(name, value.clone());
@@ -56,15 +55,8 @@ impl Hook for Headers {
         };
         let at_home = target.is_at_home();
         self.given.iter().for_each(|(name, value)| add(name, value, at_home));
-        // Another host gets what was set for it, but a redirect does not get to choose a port or plain http for that,
-        // and a task does not get to choose another virtual host.
-        let is_standard = target.url.scheme() == "https" && target.url.port().is_none() && !target.is_on_first_host();
-        let trusted = (at_home || is_standard) && !task.headers.keys().any(|name| name.eq_ignore_ascii_case("host"));
-        self.by_host
-            .get(host_of(&target.url))
-            .into_iter()
-            .flatten()
-            .for_each(|(name, value)| add(name, value, trusted));
+        let hosts = self.by_host.of(host_of(&target.url)).into_iter().flatten();
+        hosts.for_each(|(name, value)| add(name, value, target.may_have_secrets(task)));
         let tasks = task.headers.iter().filter_map(|(name, value)| header(name, value).ok());
         tasks.for_each(|(name, value)| add(&name, &value, at_home));
 
@@ -75,19 +67,39 @@ impl Hook for Headers {
         } else if let Some(value) = task.content_type().and_then(|value| HeaderValue::from_str(value).ok()) {
             headers.insert(header::CONTENT_TYPE, value);
         }
+        if !target.hop.cookies.is_empty() {
+            target.cookies().add_to(&mut headers, &target.url);
+        }
+        headers
     }
 }
 
-/// Sends back the cookies that the task's earlier redirects set.
-pub(super) struct RedirectCookies;
+/// By a browser's default policy: the page within its origin, only the origin to others, and nothing from https to http.
+fn referrer(Target { url, referrer, .. }: &Target) -> Option<HeaderValue> {
+    let page = Url::parse(referrer.as_ref()?)
+        .ok()
+        .filter(|page| page.has_host() && (page.scheme() == "http" || url.scheme() == "https"))?;
+    let host = &page[Position::BeforeHost..Position::BeforePath];
+    let is_whole = page.scheme() == url.scheme()
+        && *host == url[Position::BeforeHost..Position::BeforePath]
+        && page.as_str().len() <= 4096;
+    let path = if is_whole { &page[Position::BeforePath..Position::AfterQuery] } else { "/" };
+    HeaderValue::from_str(&format!("{}://{host}{path}", page.scheme())).ok()
+}
 
-impl Hook for RedirectCookies {
-    fn before(&self, Request { target, headers, .. }: &mut Request) {
-        let given = headers.get(header::COOKIE).map(|line| String::from_utf8_lossy(line.as_bytes()).into_owned());
-        if let Some(line) =
-            target.cookies(given.as_deref()).and_then(|line| HeaderValue::from_bytes(line.as_bytes()).ok())
-        {
-            headers.insert(header::COOKIE, line);
-        }
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_referrer_says_less_the_further_it_goes() {
+        let sent = |to: &str| {
+            let mut target = Target::new(to.parse().unwrap(), None);
+            target.referrer = Some("https://me:pw@a.example/page?q=1#top".into());
+            referrer(&target).map(|value| value.to_str().unwrap().to_owned())
+        };
+        assert_eq!(sent("https://a.example/next").unwrap(), "https://a.example/page?q=1");
+        assert_eq!(sent("https://b.example/").unwrap(), "https://a.example/");
+        assert_eq!(sent("http://a.example/"), None);
     }
 }

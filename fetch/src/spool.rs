@@ -9,7 +9,7 @@ use std::os::unix::fs::FileExt;
 const IN_MEMORY: usize = 512 * 1024;
 
 #[derive(Default)]
-pub(crate) struct Spool {
+pub struct Spool {
     memory: Vec<u8>,
     /// It has no name, so it vanishes with the process.
     file: Option<File>,
@@ -17,24 +17,32 @@ pub(crate) struct Spool {
 }
 
 impl Spool {
-    pub(crate) fn expecting(length: u64) -> Self {
+    pub fn expecting(length: u64) -> Self {
         let room = if length > IN_MEMORY as u64 { 0 } else { length as usize };
         Self { memory: Vec::with_capacity(room), ..Self::default() }
     }
 
-    pub(crate) fn len(&self) -> u64 {
+    #[expect(clippy::len_without_is_empty, reason = "nothing asks")]
+    pub fn len(&self) -> u64 {
         self.length
     }
 
     /// Only one reader at a time.
-    pub(crate) fn reader(&self) -> io::Result<Box<dyn Read + Send + '_>> {
+    pub fn reader(&self) -> io::Result<Box<dyn Read + Send + '_>> {
         let Some(mut file) = self.file.as_ref() else { return Ok(Box::new(self.memory.as_slice())) };
         file.rewind()?;
         Ok(Box::new(BufReader::with_capacity(64 * 1024, file)))
     }
 
+    pub fn into_reader(self) -> io::Result<Box<dyn Read + Send>> {
+        Ok(match self.file()? {
+            Some(file) => Box::new(file),
+            None => Box::new(io::Cursor::new(self.memory)),
+        })
+    }
+
     /// The first `most` bytes.
-    pub(crate) fn start(&self, most: u64) -> io::Result<Cow<'_, [u8]>> {
+    pub fn start(&self, most: u64) -> io::Result<Cow<'_, [u8]>> {
         let length = self.length.min(most) as usize;
         let Some(file) = &self.file else { return Ok(Cow::Borrowed(&self.memory[..length])) };
         let mut bytes = vec![0; length];
@@ -42,12 +50,12 @@ impl Spool {
         Ok(Cow::Owned(bytes))
     }
 
-    pub(crate) fn bytes(&self) -> io::Result<Cow<'_, [u8]>> {
+    pub fn bytes(&self) -> io::Result<Cow<'_, [u8]>> {
         self.start(self.length)
     }
 
     /// The file, from its start, if the body is in one.
-    pub(crate) fn file(&self) -> io::Result<Option<File>> {
+    pub fn file(&self) -> io::Result<Option<File>> {
         self.file.as_ref().map(|mut file| file.rewind().and_then(|()| file.try_clone())).transpose()
     }
 }

@@ -4,13 +4,13 @@ use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 /// A proxy is not asked again for a host that it refused within this time.
-pub(super) const REST: Duration = Duration::from_secs(10);
+pub(crate) const REST: Duration = Duration::from_secs(10);
 /// To refuse so many hosts in a row is to refuse all.
 const MANY: usize = 20;
 const REMEMBERED: usize = 10_000;
 
 #[derive(Default)]
-pub(super) struct Refusals {
+pub(crate) struct Refusals {
     served: HashSet<String>,
     refused: HashMap<String, Instant>,
     /// The first refusal since the last success, and the hosts that have been refused since.
@@ -18,7 +18,7 @@ pub(super) struct Refusals {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Standing {
+pub(crate) enum Standing {
     Open,
     RefusesHost,
     /// For this long so far.
@@ -26,11 +26,11 @@ pub(super) enum Standing {
 }
 
 impl Refusals {
-    pub(super) fn has_served(&self) -> bool {
+    pub(crate) fn has_served(&self) -> bool {
         !self.served.is_empty()
     }
 
-    pub(super) fn note_success(&mut self, host: &str) {
+    pub(crate) fn note_success(&mut self, host: &str) {
         self.streak = None;
         if self.served.len() < REMEMBERED && !self.served.contains(host) {
             self.served.insert(host.to_owned());
@@ -38,7 +38,7 @@ impl Refusals {
     }
 
     /// Returns whether it is the first in a row.
-    pub(super) fn note_refusal(&mut self, host: &str, now: Instant) -> bool {
+    pub(crate) fn note_refusal(&mut self, host: &str, now: Instant) -> bool {
         self.refused.retain(|_, at| now - *at < REST);
         self.refused.insert(host.to_owned(), now);
         let is_first = self.streak.is_none();
@@ -47,7 +47,7 @@ impl Refusals {
         is_first
     }
 
-    pub(super) fn standing(&self, host: &str, now: Instant) -> Standing {
+    pub(crate) fn standing(&self, host: &str, now: Instant) -> Standing {
         if self.refused.get(host).is_none_or(|at| now - *at >= REST) {
             return Standing::Open;
         }

@@ -1,0 +1,36 @@
+//! The fleet's cookie jar: for each site a shelf of fields, with a version that changes whenever one of them does.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use serde_json::json;
+
+use super::Store;
+use super::script::script;
+use crate::Result;
+
+#[derive(Default, Serialize)]
+pub struct ShelfChange {
+    /// Nothing is changed unless this field has this value, or is missing where that is empty.
+    pub only_if: Option<(String, String)>,
+    pub set: BTreeMap<String, String>,
+    pub remove: Vec<String>,
+}
+
+impl Store {
+    /// The version and the fields, unless the version is still `known`. That of an empty shelf is empty.
+    pub async fn shelf(&self, site: &str, known: &str) -> Result<Option<(String, BTreeMap<String, String>)>> {
+        let key = self.key(format_args!("jar:{site}"));
+        if self.query::<Option<String>>(redis::cmd("HGET").arg(&key).arg("version")).await?.unwrap_or_default() == known
+        {
+            return Ok(None);
+        }
+        let mut fields: BTreeMap<String, String> = self.query(redis::cmd("HGETALL").arg(&key)).await?;
+        Ok(Some((fields.remove("version").unwrap_or_default(), fields)))
+    }
+
+    pub async fn change_shelf(&self, site: &str, change: &ShelfChange) -> Result<()> {
+        self.run(script!("change_shelf"), json!({ "site": site, "change": change, "version": crate::unique_name() }))
+            .await
+    }
+}

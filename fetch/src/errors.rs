@@ -1,0 +1,134 @@
+//! Names what went wrong with a request, by the types of its causes.
+
+use std::error::Error;
+use std::io;
+
+use leveret_common::net::{Refused, Unresolved, find_cause, wants_certificate};
+use leveret_common::record::{Failure, Reason};
+use rustix::io::Errno;
+use rustls::CertificateError;
+
+#[derive(Debug)]
+pub enum FetchError {
+    /// The URL or its host is at fault, and it costs an attempt.
+    Failed(Failure),
+    /// This machine or its proxies are at fault, and the task only waits.
+    Local(String),
+    /// The same, and it will not pass until a person acts.
+    Fatal(String),
+    /// Another task is logging in, and this one only waits.
+    LoggingIn,
+}
+
+/// Why a request may never have been taken up.
+pub(crate) enum Unsent {
+    /// The connection ended before any answer.
+    Closed,
+    /// An HTTP/2 server has said that it did nothing.
+    Refused,
+}
+
+impl Unsent {
+    pub(crate) fn of(error: &reqwest::Error) -> Option<Self> {
+        use io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
+        let is_refusal = |h2: &h2::Error| {
+            h2.is_remote()
+                && (h2.reason() == Some(h2::Reason::REFUSED_STREAM)
+                    || h2.is_go_away() && h2.reason() == Some(h2::Reason::NO_ERROR))
+        };
+        let is_end =
+            |io: &io::Error| matches!(io.kind(), BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof);
+        let is_closed = find_cause::<hyper::Error>(error)
+            .is_some_and(|http| http.is_incomplete_message() || http.is_canceled())
+            || find_cause::<io::Error>(error).or_else(|| find_cause::<h2::Error>(error)?.get_io()).is_some_and(is_end);
+        match find_cause::<h2::Error>(error) {
+            Some(h2) if is_refusal(h2) => Some(Self::Refused),
+            _ => (is_closed && !error.is_connect()).then_some(Self::Closed),
+        }
+    }
+}
+
+/// What went wrong in TLS, and what can be done about it.
+fn explain_tls(error: &rustls::Error) -> String {
+    use rustls::AlertDescription as Alert;
+    use rustls::Error::{AlertReceived, InvalidCertificate, InvalidMessage, PeerIncompatible};
+    let remedy = match error {
+        InvalidCertificate(CertificateError::UnknownIssuer | CertificateError::Other(_)) => {
+            "its authority is unknown, or the server leaves out an intermediate certificate; give that with --ca-file"
+        }
+        InvalidCertificate(_) => {
+            "the site's owner must renew or correct the certificate; check this machine's clock too"
+        }
+        _ if wants_certificate(error) => "the server wants a client certificate that it trusts; see --client-cert",
+        AlertReceived(Alert::HandshakeFailure | Alert::ProtocolVersion | Alert::InsufficientSecurity)
+        | PeerIncompatible(_) => {
+            "the server may have only old ciphers (CBC, RSA key exchange) or TLS before 1.2, which Leveret lacks, so \
+             reach it through a proxy that ends TLS; or it wants --client-cert"
+        }
+        InvalidMessage(_) => "the server does not speak TLS on this port; try http://",
+        _ => return error.to_string(),
+    };
+    format!("{error}: {remedy}")
+}
+
+impl From<leveret_common::Error> for FetchError {
+    fn from(error: leveret_common::Error) -> Self {
+        match error {
+            leveret_common::Error::Fatal(cause) => Self::Fatal(cause),
+            other => Self::Local(other.to_string()),
+        }
+    }
+}
+
+pub fn no_temporary_folder(error: &io::Error) -> String {
+    format!("cannot keep a large body in {}: {error}; make room, or set TMPDIR", std::env::temp_dir().display())
+}
+
+impl FetchError {
+    /// Rewords the failure, if it is one.
+    pub fn map(self, reword: fn(Failure) -> Failure) -> Self {
+        if let Self::Failed(failure) = self { Self::Failed(reword(failure)) } else { self }
+    }
+
+    pub fn spool(error: io::Error) -> Self {
+        let may_pass = matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE));
+        (if may_pass { Self::Local } else { Self::Fatal })(no_temporary_folder(&error))
+    }
+}
+
+impl From<Failure> for FetchError {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure)
+    }
+}
+
+impl From<reqwest::Error> for FetchError {
+    fn from(error: reqwest::Error) -> Self {
+        let error = error.without_url();
+        let causes = || std::iter::successors(Some(&error as &(dyn Error + 'static)), |error| (*error).source());
+        let errno = causes().find_map(|cause| Errno::from_io_error(cause.downcast_ref()?));
+        if let Some(errno @ (Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM)) = errno {
+            return Self::Local(format!(
+                "this machine is out of sockets ({errno}); lower --concurrency or raise ulimit -n"
+            ));
+        }
+        let root = causes().last().map(ToString::to_string).unwrap_or_default();
+        Self::Failed(if let Some(refused) = find_cause::<Refused>(&error) {
+            Failure::new(Reason::PrivateAddress, refused.to_string())
+        } else if let Some(unresolved) = find_cause::<Unresolved>(&error) {
+            Failure::new(Reason::Dns, unresolved.to_string())
+        } else if let Some(tls) =
+            find_cause(&error).filter(|tls| error.is_connect() || matches!(tls, rustls::Error::AlertReceived(_)))
+        {
+            Failure::new(Reason::Tls, explain_tls(tls))
+        } else if error.is_timeout() {
+            Failure::new(Reason::Timeout, root)
+        } else if error.is_connect() {
+            Failure::new(Reason::Connect, root)
+        } else if error.is_builder() {
+            Failure::new(Reason::InvalidTask, root)
+        } else {
+            Failure::new(Reason::Protocol, root)
+        })
+    }
+}

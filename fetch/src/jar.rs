@@ -1,0 +1,147 @@
+//! The cookie jar. Each site has a shelf: its cookies, and the state of its logins. Redis holds the shelves for the
+//! fleet, and a worker asks before each request whether its copy is still current.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use leveret_common::Result;
+use leveret_common::fingerprint::Fingerprint;
+use leveret_common::store::{Hold, ShelfChange, Store};
+use quick_cache::sync::Cache;
+use reqwest::header::SET_COOKIE;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use url::Url;
+
+use crate::cookie::{Cookie, Cookies, site_of};
+use crate::response::Response;
+
+const CACHED_SITES: usize = 2048;
+/// As in a browser. The oldest go first.
+const COOKIES_A_SITE: usize = 180;
+/// A cookie that comes again with an end that is later by less than this many seconds is not written again.
+const SAME_END: u64 = 60;
+
+pub(crate) struct Jar {
+    store: Option<Store>,
+    shelves: Cache<String, Arc<Shelf>>,
+    /// From `--cookies`. They lie under the shelves, so a Redis that has lost its data starts from them again.
+    first: Cookies,
+    /// Another file starts another jar, or what a site has since replaced would hide its fresh cookies.
+    label: String,
+}
+
+#[derive(Default)]
+pub(crate) struct Shelf {
+    version: String,
+    /// As JSON. The names of cookies hold a `;`, and no others do.
+    fields: BTreeMap<String, String>,
+    pub cookies: Cookies,
+}
+
+impl Shelf {
+    pub(crate) fn field<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
+        serde_json::from_str(self.fields.get(name)?).ok()
+    }
+
+    /// A change that is made only if the field `name` is then as it is here.
+    pub(crate) fn if_unchanged(&self, name: &str) -> ShelfChange {
+        let only_if = Some((name.to_owned(), self.fields.get(name).cloned().unwrap_or_default()));
+        ShelfChange { only_if, ..ShelfChange::default() }
+    }
+}
+
+/// Takes the cookies out of a response, so that no record, archive or parser gets them.
+pub(crate) fn take_cookies(response: &mut Response, url: &Url) -> Vec<Cookie> {
+    let set =
+        response.headers.get_all(SET_COOKIE).iter().filter_map(|line| Cookie::parse(line.as_bytes(), url)).collect();
+    response.headers.remove(SET_COOKIE);
+    set
+}
+
+pub(crate) fn json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).unwrap_or_default()
+}
+
+impl Jar {
+    pub(crate) fn new(first: Cookies) -> Self {
+        let digest = Fingerprint::digest(&[json(&first.0).as_bytes()]).to_string();
+        let label = if first.0.is_empty() { String::new() } else { format!(":{}", &digest[..8]) };
+        Self { store: None, shelves: Cache::new(CACHED_SITES), first, label }
+    }
+
+    pub(crate) fn share(&mut self, store: Store) {
+        self.store = Some(store);
+    }
+
+    pub(crate) fn first(&self) -> &Cookies {
+        &self.first
+    }
+
+    fn shelve(&self, site: &str, version: String, fields: BTreeMap<String, String>) -> Arc<Shelf> {
+        let first = self.first.0.values().filter(|cookie| site_of(&cookie.domain) == site).cloned();
+        let stored = fields
+            .iter()
+            .filter(|(name, _)| name.contains(';'))
+            .filter_map(|(_, cookie)| serde_json::from_str(cookie).ok());
+        let shelf = Arc::new(Shelf { cookies: first.chain(stored).collect(), version, fields });
+        self.shelves.insert(site.to_owned(), shelf.clone());
+        shelf
+    }
+
+    pub(crate) async fn shelf(&self, site: &str) -> Result<Arc<Shelf>> {
+        let copy = self.shelves.get(site).unwrap_or_else(|| self.shelve(site, String::new(), BTreeMap::new()));
+        let Some(store) = &self.store else { return Ok(copy) };
+        let newer = store.shelf(&format!("{site}{}", self.label), &copy.version).await?;
+        Ok(newer.map_or(copy, |(version, fields)| self.shelve(site, version, fields)))
+    }
+
+    pub(crate) async fn change(&self, site: &str, change: ShelfChange) -> Result<()> {
+        match &self.store {
+            _ if change.set.is_empty() && change.remove.is_empty() => {}
+            Some(store) => store.change_shelf(&format!("{site}{}", self.label), &change).await?,
+            None => {
+                let mut fields = self.shelf(site).await?.fields.clone();
+                fields.retain(|name, _| !change.remove.contains(name));
+                fields.extend(change.set);
+                self.shelve(site, String::new(), fields);
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds to `change` what it takes for `shelf` to hold these cookies.
+    pub(crate) fn put(&self, shelf: &Shelf, cookies: impl IntoIterator<Item = Cookie>, change: &mut ShelfChange) {
+        let mut kept = shelf.cookies.0.clone();
+        for cookie in cookies {
+            let (key, old) = (cookie.key(), shelf.cookies.0.get(&cookie.key()));
+            let cookie = Cookie { created: old.map_or(cookie.created, |old| old.created), ..cookie };
+            let is_same = |old: &Cookie| {
+                let ends_alike = old.expires.zip(cookie.expires).is_some_and(|(old, new)| {
+                    old.abs_diff(new) < SAME_END && new - chrono::Utc::now().timestamp() > 10 * SAME_END as i64
+                });
+                *old == Cookie { expires: if ends_alike { old.expires } else { cookie.expires }, ..cookie.clone() }
+            };
+            if kept.get(&key).is_none_or(|old| !is_same(old)) {
+                change.set.insert(key.clone(), json(&cookie));
+                kept.insert(key, cookie);
+            }
+        }
+        // One from the file must be hidden by an expired cookie, since it cannot be removed.
+        kept.retain(|key, _| !self.first.0.contains_key(key));
+        let (expired, mut live): (Vec<_>, Vec<_>) = kept.into_iter().partition(|(_, cookie)| cookie.has_expired());
+        live.sort_by_key(|(_, cookie)| std::cmp::Reverse(cookie.created));
+        for (key, _) in expired.into_iter().chain(live.into_iter().skip(COOKIES_A_SITE)) {
+            change.set.remove(&key);
+            change.remove.extend(shelf.fields.contains_key(&key).then_some(key));
+        }
+    }
+
+    /// `None` if another task has the lock. A process on its own needs no hold.
+    pub(crate) async fn try_lock(&self, name: &str) -> Result<Option<Option<Hold>>> {
+        match &self.store {
+            Some(store) => Ok(store.try_lock(name).await?.map(Some)),
+            None => Ok(Some(None)),
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! The one HTTP client, for pages, robots.txt, sitemaps and logins. It knows nothing of queues.
+//!
+//! - `fetcher` sends one request as a browser would. Redirects are the caller's to follow, with `redirect`, because each
+//!   hop must pass the guard, robots.txt and the gate.
+//! - `wire` is one exchange, over `clients` and `proxies`, with the `headers` that `hosts` and the options give.
+//! - `session` keeps the fleet logged in: `login` submits a `form`, and the `jar` holds each `cookie`.
+//! - `request`, `response`, `spool`, `codings` and `errors` are what goes out and what comes back.
+
+mod clients;
+mod codings;
+mod cookie;
+mod errors;
+mod fetcher;
+mod form;
+mod headers;
+mod hosts;
+mod jar;
+mod login;
+mod proxies;
+mod redirect;
+mod refusals;
+mod request;
+mod response;
+mod session;
+mod spool;
+mod wire;
+
+pub use self::cookie::site_of;
+pub use errors::{FetchError, no_temporary_folder};
+pub use fetcher::Fetcher;
+pub use hosts::HostTables;
+pub use redirect::Target;
+pub use request::{Hook, Purpose, Request};
+pub use response::{Cap, Response};
+pub use spool::Spool;

@@ -1,0 +1,34 @@
+//! One request, and the hooks that see it with its answer.
+
+use futures_util::future::BoxFuture;
+use leveret_common::Result;
+use leveret_common::task::{Run, Task};
+use reqwest::header::HeaderMap;
+
+use super::{Response, Target};
+
+#[derive(Clone)]
+pub struct Request<'a> {
+    pub task: &'a Task,
+    pub target: &'a Target,
+    pub purpose: Purpose,
+    pub(crate) headers: HeaderMap,
+    /// The task's run, and when failures had last been cleared for it. A later one gives a refused login another chance.
+    pub epoch: (Run, u64),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Page,
+    Robots,
+    Sitemap,
+    Login,
+    /// To see whether the host still answers a URL that it has answered before.
+    Check,
+}
+
+/// Sees every request, those after a redirect and for robots.txt too, but not a login's.
+pub trait Hook: Send + Sync {
+    /// Gets the response as it was sent. The task waits for the work that this returns, and holds no slot meanwhile.
+    fn after<'a>(&'a self, request: &'a Request, response: &'a Response) -> Option<BoxFuture<'a, Result<()>>>;
+}

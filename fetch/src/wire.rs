@@ -1,0 +1,203 @@
+//! Sends one request and reads its answer, within a deadline and a size cap.
+
+use std::io::{ErrorKind, Write};
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use leveret_common::ByHost;
+use leveret_common::net::{Guard, Identity, Refused, Resolver, find_cause};
+use leveret_common::record::{Failure, Reason};
+use leveret_common::settings::SiteOptions;
+use leveret_common::task::{Task, host_of};
+use reqwest::header::{CONNECTION, CONTENT_LENGTH, HeaderMap, TRANSFER_ENCODING};
+use reqwest::{Client, Method, Version};
+use tokio::time::timeout;
+use url::Url;
+
+use crate::clients::Clients;
+use crate::errors::{FetchError, Unsent};
+use crate::headers::Headers;
+use crate::proxies::{Proxies, Proxy};
+use crate::redirect::Target;
+use crate::request::{Purpose, Request};
+use crate::response::{Cap, Response, too_large};
+use crate::spool::Spool;
+
+/// The body of an error or a redirect is read this far, to keep its connection and for the WARC.
+const ERROR_BODY: u64 = 256 * 1024;
+/// RFC 9309 asks for at least 500 KiB.
+const ROBOTS_BODY: u64 = 512 * 1024;
+const LOGIN_BODY: u64 = 4 * 1024 * 1024;
+/// A sitemap may take this long as a whole, provided that it is never silent for the usual deadline.
+const SITEMAP_TIME: Duration = Duration::from_secs(15 * 60);
+/// How often a request that an HTTP/2 server has turned away unread is sent again.
+const RESENDS: u32 = 4;
+
+/// What the hosts' tables say about reaching them.
+#[derive(Default)]
+pub(crate) struct Routes {
+    pub headers: ByHost<HeaderMap>,
+    pub proxies: ByHost<String>,
+    pub addresses: ByHost<Vec<IpAddr>>,
+    pub identities: ByHost<Identity>,
+}
+
+pub(crate) struct Wire {
+    clients: Clients,
+    proxies: Proxies,
+    headers: Headers,
+    max_body: u64,
+    guard: Guard,
+    pub resolver: Resolver,
+    pub timeout: Duration,
+}
+
+impl Wire {
+    pub(crate) fn new(site: &SiteOptions, hosts: Routes, max_body: u64) -> anyhow::Result<Self> {
+        let resolver = Resolver::new(site.guard(), hosts.addresses);
+        Ok(Self {
+            clients: Clients::new(site, &hosts.identities, resolver.clone()).context("cannot set up HTTP")?,
+            proxies: Proxies::new(&site.proxy, hosts.proxies, site.proxy_mode)?,
+            headers: Headers::new(&site.user_agent, &site.header, hosts.headers)?,
+            guard: site.guard(),
+            timeout: site.timeout,
+            max_body,
+            resolver,
+        })
+    }
+
+    pub(crate) fn check(&self, url: &Url) -> Result<(), Failure> {
+        self.guard.check_literal(url).map_err(|refused| Failure::new(Reason::PrivateAddress, refused.to_string()))
+    }
+
+    pub(crate) fn cap(&self, purpose: Purpose) -> Cap {
+        match purpose {
+            Purpose::Page | Purpose::Sitemap => Cap::Refuse(self.max_body),
+            Purpose::Robots => Cap::Cut(ROBOTS_BODY),
+            Purpose::Login => Cap::Cut(LOGIN_BODY),
+            Purpose::Check => Cap::Cut(0),
+        }
+    }
+
+    pub(crate) fn prepare<'a>(&self, task: &'a Task, target: &'a Target, purpose: Purpose) -> Request<'a> {
+        Request { task, target, purpose, headers: self.headers.of(task, target), epoch: Default::default() }
+    }
+
+    pub(crate) async fn send(&self, request: &Request<'_>) -> Result<Response, FetchError> {
+        let url = &request.target.url;
+        self.check(url)?;
+        let time = if request.purpose == Purpose::Sitemap { SITEMAP_TIME.max(self.timeout) } else { self.timeout };
+        loop {
+            let proxy = self.proxies.choose(host_of(url))?;
+            let result = timeout(time, self.exchange(request, proxy)).await.unwrap_or_else(|_| Err(too_slow(time)));
+            match proxy {
+                Some(proxy) if Box::pin(proxy.is_to_blame(url, &result)).await => {}
+                _ => return result,
+            }
+        }
+    }
+
+    /// Waits for one step of an exchange. Only a sitemap's steps need a deadline of their own.
+    async fn step<T>(&self, purpose: Purpose, step: impl Future<Output = T>) -> Result<T, FetchError> {
+        match purpose {
+            Purpose::Sitemap => timeout(self.timeout, step).await.map_err(|_| too_slow(self.timeout)),
+            _ => Ok(step.await),
+        }
+    }
+
+    async fn exchange(&self, request: &Request<'_>, proxy: Option<&Proxy>) -> Result<Response, FetchError> {
+        let Request { task, target, purpose, .. } = *request;
+        // A proxy resolves names itself. What they resolve to here is the best that the guard can know.
+        if let (Some(_), Some(name)) = (proxy, target.url.domain())
+            && let Err(error) = self.resolver.lookup(name).await
+            && error.is::<Refused>()
+        {
+            return Err(Failure::new(Reason::PrivateAddress, error.to_string()).into());
+        }
+        let start = Instant::now();
+        let mut answer = self.step(purpose, self.head(request, proxy)).await??;
+        let cap = if answer.status().is_success() { self.cap(purpose) } else { Cap::Cut(ERROR_BODY) };
+        let (Cap::Refuse(limit) | Cap::Cut(limit)) = cap;
+        let expected = answer.content_length().filter(|_| target.method(task) != "HEAD").unwrap_or(0);
+        if matches!(cap, Cap::Refuse(_)) && expected > limit {
+            return Err(too_large(limit).into());
+        }
+        let (mut body, mut cut_by) = (Spool::expecting(expected), None);
+        while cut_by.is_none() {
+            match self.step(purpose, answer.chunk()).await? {
+                Ok(None) => break,
+                Ok(Some(chunk)) => body.write_all(&chunk).map_err(FetchError::spool)?,
+                Err(error) if is_sloppy_end(&answer, &error) => break,
+                Err(error) if answer.status().is_success() => return Err(error.into()),
+                // The status is the answer, whatever became of its body.
+                Err(_) => cut_by = Some("disconnect"),
+            }
+            cut_by = cut_by.or((body.len() > limit).then_some("length"));
+        }
+        if cut_by.is_some() && matches!(cap, Cap::Refuse(_)) {
+            return Err(too_large(limit).into());
+        }
+        let (status, headers) = (answer.status().as_u16(), std::mem::take(answer.headers_mut()));
+        Ok(Response { cut_by, took: start.elapsed(), ..Response::new(status, headers, body) })
+    }
+
+    /// Gets the head of the answer. A request that the server never took up is sent again, on a new connection.
+    async fn head(&self, request: &Request<'_>, proxy: Option<&Proxy>) -> Result<reqwest::Response, FetchError> {
+        let url = &request.target.url;
+        let ((mut client, mut may_be_stale), mut resent) = (self.clients.get(url, proxy)?, 0);
+        loop {
+            let error = match build(&client, request, proxy).send().await {
+                Ok(answer) => {
+                    if !may_be_stale {
+                        self.clients.note_answer(url, proxy);
+                    }
+                    return Ok(answer);
+                }
+                Err(error) => error,
+            };
+            // Of a connection that closes, nobody knows whether the request was acted on.
+            let is_repeatable = matches!(request.target.method(request.task), "GET" | "HEAD" | "OPTIONS");
+            match Unsent::of(&error) {
+                Some(Unsent::Refused) if resent < RESENDS => {
+                    tokio::time::sleep(Duration::from_millis(100) * resent * resent).await
+                }
+                Some(Unsent::Closed) if may_be_stale && is_repeatable => {}
+                _ => return Err(error.into()),
+            }
+            (client, may_be_stale, resent) = (self.clients.unpooled(url, proxy)?, false, resent + 1);
+        }
+    }
+}
+
+fn build(
+    client: &Client,
+    Request { task, target, headers, .. }: &Request,
+    proxy: Option<&Proxy>,
+) -> reqwest::RequestBuilder {
+    let (method, body) = (Method::from_bytes(target.method(task).as_bytes()).unwrap_or_default(), target.body(task));
+    let wants_length = matches!(method, Method::POST | Method::PUT | Method::PATCH);
+    let mut request = client.request(method, target.url.clone()).headers(headers.clone());
+    // Some proxies close after each answer without saying so, and the next request would pay with an attempt.
+    if proxy.is_some_and(|proxy| proxy.answers_for(&target.url)) {
+        request = request.header(CONNECTION, "close");
+    }
+    match body {
+        "" if wants_length => request.header(CONTENT_LENGTH, 0),
+        "" => request,
+        body => request.body(body.to_owned()),
+    }
+}
+
+/// A body with no length ends when its connection does. Many servers leave out TLS's goodbye before that.
+fn is_sloppy_end(answer: &reqwest::Response, error: &reqwest::Error) -> bool {
+    let has_length = [CONTENT_LENGTH, TRANSFER_ENCODING].iter().any(|name| answer.headers().contains_key(name));
+    !has_length
+        && answer.version() < Version::HTTP_2
+        && find_cause::<std::io::Error>(error).is_some_and(|error| error.kind() == ErrorKind::UnexpectedEof)
+}
+
+fn too_slow(time: Duration) -> FetchError {
+    let detail = format!("no whole answer within {}; see --timeout", humantime::format_duration(time));
+    Failure::new(Reason::Timeout, detail).into()
+}

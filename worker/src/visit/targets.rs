@@ -1,0 +1,55 @@
+//! A page is crawled once however it is reached, so a task that is led to another URL must first claim that.
+
+use std::time::{Duration, Instant};
+
+use leveret_common::Crawl;
+use leveret_common::record::{Failure, Reason};
+use leveret_common::store::Onward;
+use leveret_common::task::Task;
+use leveret_common::text::without_user;
+use url::Url;
+
+use crate::job::Job;
+use crate::stop::Stop;
+
+/// After so many waits of a second for another task's answer, a task rather fetches the page again.
+const MOST_WAITS: u32 = 30;
+/// A page's links take milliseconds to land. If one is to the target, that task should be the one to fetch it.
+const EARLY_FOR: Duration = Duration::from_secs(2);
+
+pub(crate) struct Targets {
+    /// `None` where no page adds a task, so that every task is a seed.
+    pub crawl: Option<Crawl>,
+}
+
+impl Targets {
+    /// `to` is the job's target, or what its page calls its canonical URL. After a move that `may_return`, the job
+    /// waits to hear whether `to` is a page, or a check that sends each visitor back.
+    pub(crate) async fn claim(&self, job: &mut Job, from: &Url, to: &Url, may_return: bool) -> Result<(), Stop> {
+        let Some(crawl) = self.crawl.as_ref().filter(|_| job.target.method(&job.task) == "GET") else { return Ok(()) };
+        let key = |url: &Url| crawl.fingerprint(&Task::default(), url).into();
+        let (task, waits) = (job.stamp.ledger_key(job.task.force).into(), std::mem::take(&mut job.target.hop.waits));
+        let (from, target) = (key(from), key(to));
+        // A seed carries the user's own meta, and so always gets its own record.
+        let is_link = job.stamp.depth > 0 && !job.task.force;
+        let parent = job.stamp.parent.as_deref().and_then(|parent| Url::parse(parent).ok());
+        let (parent, mut onward, start) = (parent.as_ref().map(key), Onward::Early, Instant::now());
+        while onward == Onward::Early && from != target {
+            tokio::time::sleep(start.elapsed().min(EARLY_FOR / 10)).await;
+            let parent = parent.filter(|_| start.elapsed() < EARLY_FOR);
+            onward = crawl.store.claim_target(task, job.stamp.depth, parent, [from, target]).await?;
+        }
+        match onward {
+            Onward::Undecided if is_link && may_return && waits < MOST_WAITS => {
+                job.target.hop.waits = waits + 1;
+                Err(Stop::Wait(Duration::from_secs(1)))
+            }
+            Onward::Undecided if may_return => Ok(()),
+            Onward::Taken | Onward::Undecided if is_link => {
+                let detail = format!("it leads to {}, which another task has", without_user(to.as_str()));
+                Err(Stop::Skipped(Failure::new(Reason::Duplicate, detail)))
+            }
+            _ => Ok(()),
+        }
+    }
+}
