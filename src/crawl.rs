@@ -75,7 +75,10 @@ pub(crate) async fn run(
                 && survey.run != Run::default()
                 && (survey.total_open() > 0 || seeds.is_empty())
             {
-                given.save(global.name.as_deref(), survey.run);
+                // A command that only adds a seed must not make the run forget what it began with.
+                let earlier =
+                    Remembered::load(global.name.as_deref()).ok().flatten().filter(|earlier| earlier.run == survey.run);
+                given.over(&earlier.unwrap_or_default()).save(global.name.as_deref(), survey.run);
             }
             std::future::pending().await
         };

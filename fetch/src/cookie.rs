@@ -46,7 +46,7 @@ fn is_within(host: &str, domain: &str) -> bool {
 }
 
 /// A browser counts this machine as safe from eavesdroppers too.
-fn is_secure(url: &Url) -> bool {
+pub(crate) fn is_secure(url: &Url) -> bool {
     let host = host_of(url);
     let is_loopback =
         host.trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok_and(|address| address.is_loopback());
@@ -125,9 +125,15 @@ impl Cookies {
             let cells: Vec<&str> = line.splitn(7, '\t').collect();
             let (domain, below, path_start, secure, expires, name) = match cells[..] {
                 _ if line.is_empty() || line.starts_with('#') => continue,
-                [domain, below, path, secure, expires, name, ..] => (domain, below, path, secure, expires, name),
+                _ if line.contains(|c: char| c.is_ascii_control() && c != '\t') => bail!(
+                    "{}:{number}: a cookie cannot hold a control character; remove the line, or export again",
+                    path.display()
+                ),
+                [domain, below, path, secure, expires, name, ..] if path.starts_with('/') => {
+                    (domain, below, path, secure, expires, name)
+                }
                 _ => bail!(
-                    "{}:{number}: expected seven cells with tabs between; export the cookies in the Netscape format",
+                    "{}:{number}: expected seven cells with tabs between, the third a path; export the cookies in the Netscape format",
                     path.display()
                 ),
             };
@@ -231,7 +237,13 @@ mod tests {
         );
         std::fs::write(&file, text).unwrap();
         assert_eq!(sent(&Cookies::read(file.path()).unwrap(), "http://w.a.example/"), b"sid=x y; empty=");
-        std::fs::write(&file, "[{\"name\": \"sid\"}]").unwrap();
-        assert!(Cookies::read(file.path()).err().unwrap().to_string().contains(":1: expected seven cells"));
+        for (text, cause) in [
+            ("[{\"name\": \"sid\"}]", ":1: expected seven cells"),
+            ("\"a.example\"\t\"TRUE\"\t\"/\"\t\"FALSE\"\t\"0\"\t\"sid\"\t\"1\"", ":1: expected seven cells"),
+            ("\na.example\tTRUE\t/\tFALSE\t0\tsid\t1\0", ":2: a cookie cannot hold a control character"),
+        ] {
+            std::fs::write(&file, text).unwrap();
+            assert!(Cookies::read(file.path()).err().unwrap().to_string().contains(cause), "{text}");
+        }
     }
 }

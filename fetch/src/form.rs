@@ -87,10 +87,14 @@ pub(crate) fn complaint(html: &str, selector: Option<&Matcher>, fields: &Fields)
     let page = Document::from(html);
     let form = find(&page, selector, fields)?;
     // A selector such as `form` also matches the search box of the page after the login.
-    fields.keys().all(|field| names(&form).contains(field)).then_some(())?;
+    fields.keys().all(|field| names(&form).contains(field)).then(|| notice(&page))
+}
+
+/// The text of the page's first error message.
+pub(crate) fn notice(page: &Document) -> String {
     let notes = page.select("[role=alert], [class*=error], [id*=error], .alert");
     let words = |note: Selection| note.text().split_whitespace().collect::<Vec<_>>().join(" ");
-    Some(notes.iter().map(words).find(|words| !words.is_empty()).unwrap_or_default())
+    notes.iter().map(words).find(|words| !words.is_empty()).unwrap_or_default()
 }
 
 #[cfg(test)]

@@ -16,7 +16,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use url::{Position, Url};
 
-use crate::cookie::{Cookies, site_of};
+use crate::cookie::{Cookies, is_secure, site_of};
 use crate::errors::FetchError;
 use crate::form::{self, Fields, Form};
 use crate::jar::{json, take_cookies};
@@ -69,6 +69,8 @@ pub(crate) struct Login {
     fields: Fields,
     /// Changes with the password, and is too short to find that by.
     pub digest: String,
+    /// Its `url` is plain http.
+    is_plain: bool,
     signs: Signs,
     logout: Option<Regex>,
 }
@@ -118,6 +120,7 @@ impl Login {
         let (fields, url) = (fields.collect::<Result<Fields, String>>()?, expanded(table.url)?);
         let digest = Fingerprint::digest(&[json(&(&fields, &url)).as_bytes()]).to_string()[..4].to_owned();
         let url = url.and_then(|url| Url::parse(&url).ok()).filter(|url| matches!(url.scheme(), "http" | "https"));
+        let is_plain = url.as_ref().is_some_and(|url| url.scheme() == "http");
         let way = match url {
             _ if table.basic && fields.keys().eq(["password", "username"]) => Way::Basic,
             _ if table.basic => {
@@ -148,6 +151,7 @@ impl Login {
             way,
             fields,
             digest,
+            is_plain,
             signs,
             logout: logout.transpose().map_err(|cause| format!("`logout`: {cause}"))?,
         })
@@ -167,25 +171,32 @@ impl Login {
             && own.query_pairs().all(|pair| url.query_pairs().any(|other| other == pair))
     }
 
-    /// What the page is, if it is none to crawl. A front page that has the form is a page like any other.
+    /// What the page is, if it is none to crawl.
     pub(crate) fn spares(&self, url: &Url) -> Option<&'static str> {
         let logout = self.logout.as_ref().unwrap_or(&LOGOUT);
         if logout.is_match(&url[Position::BeforePath..Position::AfterQuery]) {
             return Some("it looks like a logout link; the login's `logout` says what does");
         }
-        (self.is_own(url) && (url.path() != "/" || url.query().is_some() && !self.is_own_front_page()))
-            .then_some("it is the login's own page")
+        self.is_only_the_form(url).then_some("it is the login's own page")
     }
 
-    fn is_own_front_page(&self) -> bool {
-        matches!(&self.way, Way::Form(own, _) if own.query().is_none())
+    /// A front page that has the form is a page like any other.
+    fn is_only_the_form(&self, url: &Url) -> bool {
+        self.is_own(url) && !matches!(&self.way, Way::Form(own, _) if own.path() == "/" && own.query().is_none())
+    }
+
+    /// Whether `Authorization` may go to `url`. A link must not be able to have it sent in the clear.
+    pub(crate) fn may_authorize(&self, url: &Url) -> bool {
+        self.is_plain || is_secure(url)
     }
 
     pub(crate) fn has_ended(&self, url: &Url, response: &Response) -> Result<bool, FetchError> {
         let Signs { led_to_login, led_to, statuses, select } = &self.signs;
         let location = response.header("location").filter(|_| (300..400).contains(&response.status));
         let is_sign = |next: Url| {
-            *led_to_login && self.is_own(&next) || led_to.as_ref().is_some_and(|text| next.as_str().contains(text))
+            *led_to_login && self.is_own(&next)
+                || self.is_only_the_form(&next)
+                || led_to.as_ref().is_some_and(|text| next.as_str().contains(text))
         };
         if statuses.contains(&response.status) || location.and_then(|next| url.join(next).ok()).is_some_and(is_sign) {
             return Ok(true);
@@ -208,14 +219,16 @@ impl Login {
             Way::Basic => return Ok(Prepared { post: None, cookies }),
             Way::Json(url, _) => (url.clone(), "application/json", json(&self.fields), url.clone()),
             Way::Form(url, selector) => {
-                let (page, response) = visit(wire, &Task::new(url.as_str()), pause, &mut cookies).await?;
+                let (Target { url: page, .. }, response) =
+                    visit(wire, &Task::new(url.as_str()), pause, &mut cookies).await?;
                 let unusable = |cause: String| refused(format!("cannot log in at {}: {cause}", shown(&page)));
                 if matches!(response.status, 408 | 429 | 500..) {
                     return Err(response.failure().into());
                 }
                 let form = Form::filled(&response.text()?, &page, selector.as_ref(), &self.fields)
                     .map_err(|cause| unusable(if response.is_success() { cause } else { response.failure().detail }))?;
-                if !is_safe(&page, &form.action) && !is_safe(url, &form.action) {
+                let is_downgraded = form.action.scheme() == "http" && !self.is_plain;
+                if is_downgraded || !is_safe(&page, &form.action) && !is_safe(url, &form.action) {
                     return Err(unusable(format!("its form would send the password to {}", shown(&form.action))));
                 }
                 let body = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(form.pairs).finish();
@@ -234,8 +247,8 @@ impl Login {
         let Prepared { post: Some(post), mut cookies } = prepared else {
             return Ok(Entry { cookies: Cookies::default(), token: None });
         };
-        let (page, response) = visit(wire, &post, pause, &mut cookies).await?;
-        let (text, is_direct) = (response.text()?, page.as_str() == post.url);
+        let (Target { url: page, hop, .. }, response) = visit(wire, &post, pause, &mut cookies).await?;
+        let (text, is_direct) = (response.text()?, hop.count == 0);
         if is_direct && matches!(response.status, 429 | 502..=504) {
             return Err(response.failure().into());
         }
@@ -246,13 +259,17 @@ impl Login {
                 .filter(|value| value.len() > 2)
                 .fold(said.to_owned(), |said, value| said.replace(value, "***"));
             let said = if said.is_empty() { said } else { format!(", saying \"{}\"", excerpt(&said)) };
-            Err(refused(format!("{} refused the login: it {what}{said}; check the login's `fields`", shown(&page))))
+            Err(refused(format!(
+                "{} refused the login: it {what}{said}; check the password, and the login's other `fields`",
+                shown(&page)
+            )))
         };
         let answer: Value = serde_json::from_str(&text).unwrap_or_default();
         // The page that a login leads to may well be missing.
         if is_direct && response.status >= 400 || response.status == 401 {
             let said = ["message", "error", "detail"].iter().find_map(|key| answer[key].as_str());
-            return refusal(&format!("answered {}", response.status), said.unwrap_or_default());
+            let said = said.map_or_else(|| form::notice(&Document::from(text.as_str())), String::from);
+            return refusal(&format!("answered {}", response.status), &said);
         }
         match &self.way {
             Way::Json(_, steps) => {
@@ -297,16 +314,21 @@ async fn visit(
     task: &Task,
     pause: Duration,
     cookies: &mut Cookies,
-) -> Result<(Url, Response), FetchError> {
+) -> Result<(Target, Response), FetchError> {
     let mut target = Target::new(task.check().map_err(|error| refused(error.to_string()))?, None);
     loop {
         let mut request = wire.prepare(task, &target, Purpose::Login);
         cookies.add_to(&mut request.headers, &target.url);
-        let mut response = wire.send(&request).await?;
+        let mut response =
+            wire.send(&request).await.map_err(|error| match task.method.is_some() && target.hop.count > 0 {
+                // The password has arrived, whatever kept the next page from coming.
+                true => error.map(|failure| Failure { reason: Reason::Protocol, ..failure }),
+                false => error,
+            })?;
         cookies.0.extend(take_cookies(&mut response, &target.url).into_iter().map(|cookie| (cookie.key(), cookie)));
         tokio::time::sleep(pause).await;
         if !target.follow(task, &response, MOST_REDIRECTS)? {
-            return Ok((target.url, response));
+            return Ok((target, response));
         }
         if !target.body(task).is_empty() && !is_safe(target.first(), &target.url) {
             return Err(refused(format!(

@@ -35,6 +35,10 @@ const MOST_TRIES: u32 = 3;
 const MANY_LOGINS: usize = 20;
 const LATELY: i64 = 300;
 const MOST_EXITS: usize = 20;
+/// One `failed retry` clears failures batch by batch, for up to this many milliseconds.
+const ONE_RETRY: u64 = 10 * 60 * 1000;
+/// In seconds.
+const SITEMAP_REST: i64 = 3600;
 
 pub(crate) struct Sessions {
     jar: Jar,
@@ -62,7 +66,6 @@ struct Session {
 /// What the fleet has done with one password since an operator last asked for failures to be tried again.
 #[derive(Default, Serialize, Deserialize)]
 struct Tries {
-    digest: String,
     epoch: (Run, u64),
     /// Logins in a row that have not been seen to open a page.
     unproven: u32,
@@ -177,19 +180,29 @@ impl Visit<'_> {
         shelf.field(&self.field("session")).filter(|session: &Session| session.digest == self.account.login.digest)
     }
 
+    /// Workers that have different passwords must not start each other's counts afresh.
+    fn tries_field(&self) -> String {
+        format!("{} {}", self.field("tries"), self.account.login.digest)
+    }
+
     fn tries(&self, shelf: &Shelf) -> Tries {
-        let (digest, epoch) = (self.account.login.digest.clone(), self.request.epoch);
-        let tries =
-            shelf.field(&self.field("tries")).filter(|tries: &Tries| tries.digest == digest && tries.epoch >= epoch);
-        tries.unwrap_or(Tries { digest, epoch, ..Tries::default() })
+        let epoch @ (run, cleared) = self.request.epoch;
+        let still_holds = |tries: &Tries| match self.request.purpose {
+            // It is fetched before its run has begun.
+            Purpose::Sitemap => tries.times.last().is_some_and(|last| Utc::now().timestamp() - last < SITEMAP_REST),
+            _ => run <= tries.epoch.0 && cleared < tries.epoch.1 + ONE_RETRY,
+        };
+        shelf.field(&self.tries_field()).filter(still_holds).unwrap_or(Tries { epoch, ..Tries::default() })
     }
 
     async fn save(&self, session: Option<&Session>, tries: &Tries) -> Result<(), FetchError> {
         let mut change = ShelfChange::default();
-        change.set.insert(self.field("tries"), json(tries));
+        change.set.insert(self.tries_field(), json(tries));
         match session {
             Some(session) => _ = change.set.insert(self.field("session"), json(session)),
-            None => change.remove.push(self.field("session")),
+            None => {
+                change.remove.extend(self.session(&*self.jar.shelf(self.site).await?).map(|_| self.field("session")))
+            }
         }
         Ok(self.jar.change(self.site, change).await?)
     }
@@ -202,15 +215,13 @@ impl Visit<'_> {
         session: Option<&Session>,
     ) -> Result<Option<Response>, FetchError> {
         let (login, url) = (&self.account.login, &request.target.url);
-        let mut response = send(
-            self.wire,
-            request,
-            shelf,
-            session.and_then(|session| session.token.clone().or_else(|| login.basic())),
-        )
-        .await?;
-        if request.purpose != Purpose::Robots && request.purpose != Purpose::Check && login.has_ended(url, &response)? {
-            return Ok(None);
+        let authorization = session.and_then(|session| session.token.clone().or_else(|| login.basic()));
+        let is_withheld = authorization.is_some() && !login.may_authorize(url);
+        let mut response = send(self.wire, request, shelf, authorization.filter(|_| !is_withheld)).await?;
+        if !matches!(request.purpose, Purpose::Robots | Purpose::Check) && login.has_ended(url, &response)? {
+            let why =
+                "it asks for a login over plain http; to allow that, give the login a `url` that starts with http://";
+            return if is_withheld { Err(failed(why)) } else { Ok(None) };
         }
         // An answer from before a renewal must not undo its cookies.
         keep_cookies(self.jar, shelf, &mut response, url, shelf.if_unchanged(&self.field("session"))).await?;
@@ -264,6 +275,12 @@ impl Visit<'_> {
                     return Err(failed(
                         "it asks for a login although the session opens other pages; this account may not see it",
                     ));
+                }
+                // The session may be good, and other pages are not to lose it.
+                if tries.unproven >= MOST_TRIES {
+                    return Err(failed(format!(
+                        "it asks for a login, and the last {MOST_TRIES} logins did not open such pages; check the login's `fields`"
+                    )));
                 }
                 self.log_in(&mut tries).await?
             }

@@ -1,6 +1,6 @@
 //! `leveret redo`: puts recorded tasks into the current run again, as they were.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::{Context, Result, bail};
 use leveret_common::Crawl;
@@ -54,6 +54,10 @@ struct Recorded {
     meta: Option<Box<RawValue>>,
     #[serde(default)]
     items: Vec<Item>,
+    run: String,
+    /// What its items have added to that run's tallies.
+    #[serde(skip)]
+    tallies: BTreeMap<String, u64>,
 }
 
 #[derive(Default)]
@@ -84,9 +88,18 @@ pub async fn redo(crawl: &Crawl, options: &RedoOptions, format: Format) -> Resul
         let (intake, mut tasks) =
             (Intake::new(crawl, Publisher::start(&crawl.broker), false), tasks.into_iter().peekable());
         while tasks.peek().is_some() {
-            let offers: Vec<Offer> =
-                tasks.by_ref().take(BATCH).map(|(task, url)| chosen.offer(task, &url, run)).collect();
-            intake.clear(Edit::Forget, &offers).await?;
+            let with_tallies = |(mut task, url): (Recorded, Url)| {
+                let tallies = Some(std::mem::take(&mut task.tallies)).filter(|_| task.run == run.to_string());
+                (chosen.offer(task, &url, run), tallies)
+            };
+            let (offers, tallies): (Vec<Offer>, Vec<_>) = tasks.by_ref().take(BATCH).map(with_tallies).unzip();
+            let (cleared, mut counted) = (intake.clear(Edit::Redo, &offers).await?, BTreeMap::new());
+            for (name, count) in
+                tallies.into_iter().zip(cleared).filter_map(|(tallies, was)| tallies.filter(|_| was)).flatten()
+            {
+                *counted.entry(name).or_default() += count;
+            }
+            crawl.store.untally(&counted).await?;
             intake.send(run, offers).land().await?;
         }
         producing.release().await;
@@ -112,6 +125,15 @@ fn is_empty(value: &Value) -> bool {
     value.is_null() || value == "" || value.as_array().is_some_and(|list| list.iter().all(Value::is_null))
 }
 
+fn tallies(items: &[Item]) -> BTreeMap<String, u64> {
+    let mut tallies = BTreeMap::from([("count:items".to_owned(), items.len() as u64)]);
+    for (name, value) in items.iter().flatten() {
+        *tallies.entry(format!("tried:{name}")).or_default() += 1;
+        *tallies.entry(format!("empty:{name}")).or_default() += u64::from(is_empty(value));
+    }
+    tallies
+}
+
 impl Chosen {
     fn find(crawl: &Crawl, sources: &Sources, options: &RedoOptions) -> Result<Self> {
         let outcomes = if options.empty.is_some() { Outcomes::Fetched } else { Outcomes::All };
@@ -132,7 +154,7 @@ impl Chosen {
                 |field: &String| items.is_empty() || items.iter().any(|item| item.get(field).is_some_and(is_empty));
             if chooser.takes(&url, &record.label) && options.empty.as_ref().is_none_or(lacks) {
                 match crawl.fingerprint(&Task::default(), &url) == record.id {
-                    true => chosen.tasks.push((record, url)),
+                    true => chosen.tasks.push((Recorded { tallies: tallies(&items), ..record }, url)),
                     false => chosen.unrepeatable += 1,
                 }
             }

@@ -247,3 +247,44 @@ fn a_sitemap_gets_all_that_a_page_does() {
     assert!(site.hits().iter().all(|hit| hit.headers.contains_key("via")));
     assert_eq!(site.hits().iter().filter(|hit| hit.method == "POST").count(), 1);
 }
+
+#[test]
+fn any_sign_of_a_logout_renews_and_neither_forbidden_pages_nor_a_stale_password_lock_the_fleet_out() {
+    let session = Arc::<AtomicUsize>::default();
+    let current = session.clone();
+    let site = Site::new(1, move |hit| {
+        let cookie = format!("s={}", current.load(SeqCst));
+        match hit.path.as_str() {
+            "/in" if hit.body == "pw=right" => Reply::page().header("Set-Cookie", cookie),
+            "/in" => Reply::html("<form id=in><input name=pw></form>"),
+            path if path.starts_with("/admin") => Reply::redirect("/in"),
+            _ if hit.headers.get("cookie") == Some(&cookie) => Reply::page(),
+            _ if hit.number() < 10 => Reply::redirect("/in"),
+            _ => Reply::html("<form id=in></form>"),
+        }
+    });
+    let (rig, url) = (Rig::shared(), site.url(0, "/in"));
+    rig.write(
+        "leveret.toml",
+        format!(
+            "[hosts.'127.0.0.1'.login]\nurl = '{url}'\nfields.pw = '${{SHOP_PASSWORD}}'\nlogged_out.select = '#in'"
+        ),
+    );
+    let crawl = |password: &str, paths: &[&str]| {
+        rig.seeds(paths.iter().map(|path| site.url(0, path)));
+        with_password(&rig, password, &format!("crawl seeds.txt {FAST} --concurrency 1 --json")).wait().expect(0).json()
+            ["fetched"]
+            .take()
+    };
+    let posts = |body: &str| site.hits().iter().filter(|hit| hit.body == body).count();
+    for (page, fetched) in [("/1", 1), ("/2", 2), ("/12", 3)] {
+        session.fetch_add(1, SeqCst);
+        assert_eq!((crawl("right", &[page]), posts("pw=right")), (json!(fetched), fetched));
+    }
+    assert_eq!(crawl("right", &["/admin/1", "/admin/2", "/admin/3", "/admin/4", "/admin/5", "/3"]), 4);
+    for (wrong, right) in [(["/20", "/21"], "/4"), (["/22", "/23"], "/5")] {
+        crawl("wrong", &wrong);
+        crawl("right", &[right]);
+    }
+    assert_eq!((&rig.status()["fetched"], posts("pw=wrong"), posts("pw=right")), (&json!(6), 3, 6));
+}

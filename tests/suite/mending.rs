@@ -85,7 +85,8 @@ fn redo_fetches_chosen_pages_again_as_they_were() {
 
     rules(".price, .sale");
     assert_eq!(rig.ok("redo --empty price --label product --json").json()["enqueued"], 2);
-    rig.ok("crawl");
+    let summary = rig.ok("crawl --json").json();
+    assert_eq!([&summary["fetched"], &summary["items"], &summary["fields"]["price"]["empty"]], [7, 4, 0]);
     // Had they lost their seed's host, they would have followed the links on their own.
     assert_eq!(sorted(site.paths().split_off(7)), ["/product/2", "/product/3"]);
     assert_eq!(column(&rig.ok("export --items").lines(), "price"), ["3", "3", "5", "5"]);

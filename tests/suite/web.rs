@@ -50,8 +50,10 @@ fn pages_that_pass_through_one_cookie_check_are_no_duplicates() {
     let site = Site::new(1, |hit| {
         let cookies = hit.headers.get("cookie").cloned().unwrap_or_default();
         match hit.path.as_str() {
-            "/" => Reply::links((0..6).map(|page| format!("/{page}"))),
-            "/check" => Reply::redirect(cookies.strip_prefix("back=").unwrap()).header("Set-Cookie", "ok=1").after(0.3),
+            "/" => Reply::links((0..6).map(|page| format!("/{page}")).chain(["/check".into()])),
+            "/check" => {
+                Reply::redirect(cookies.strip_prefix("back=").unwrap_or("/")).header("Set-Cookie", "ok=1").after(0.3)
+            }
             _ if cookies.contains("ok=1") => Reply::page(),
             path => Reply::redirect("/check").header("Set-Cookie", format!("back={path}")),
         }

@@ -65,6 +65,8 @@ pub enum Edit {
     MarkDone,
     /// Removes a task that has ended.
     Forget,
+    /// The same, and takes it out of the run's counts, since it will end again.
+    Redo,
     /// Removes a task that has ended without being fetched, and gives its host another chance.
     Retry,
 }

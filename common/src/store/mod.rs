@@ -42,7 +42,7 @@ pub(crate) use ledger::Mark;
 pub use ledger::{Edit, Edited, Entry, Known, LedgerKey, Standing, TaskState};
 pub use lock::Hold;
 pub use notes::RunNotes;
-pub use redirects::Onward;
+pub use redirects::{Onward, TargetClaim};
 pub use round::{HostRound, Release, Round, RoundReply, SlotReport, Subject, Verdict};
 use script::{Rows, Script, disagreement};
 

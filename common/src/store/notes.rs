@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::script::script;
 use super::{LedgerKey, Report, Store};
 use crate::Result;
 use crate::task::Run;
@@ -34,6 +35,10 @@ impl Store {
             self.pipeline(commands.zrevrange_withscores(key("landings"), 0, 2)).await?;
         let landings = landings.into_iter().map(|(url, count)| (url, count as u64)).collect();
         Ok(RunNotes { tallies, examples, landings, items, ..RunNotes::default() })
+    }
+
+    pub async fn untally(&self, counts: &BTreeMap<String, u64>) -> Result<()> {
+        self.run(script!("untally"), counts).await
     }
 
     /// The last reports of the workers that died in `run`, the latest first.

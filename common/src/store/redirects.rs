@@ -1,7 +1,6 @@
 //! A task that is led to another URL claims that in the ledger, as a link to it would.
 
-use serde::Deserialize;
-use serde_json::json;
+use serde::{Deserialize, Serialize};
 
 use super::script::script;
 use super::{LedgerKey, Store};
@@ -13,26 +12,27 @@ pub enum Onward {
     Go,
     /// Another task has it.
     Taken,
-    /// Another task is fetching it, and may yet find that it only leads on, as a cookie check does.
+    /// Another task is to fetch it, and may yet find that it only leads on, as a cookie check does.
     Undecided,
     /// Nobody has it, but the links of the page that gave this task are still coming in, and one may be to it.
     Early,
 }
 
+/// `task` at `depth` has been sent from the page `from` to the page `to`.
+#[derive(Serialize)]
+pub struct TargetClaim {
+    pub task: LedgerKey,
+    pub depth: u32,
+    /// With one, the answer may be [`Onward::Early`].
+    pub parent: Option<LedgerKey>,
+    pub from: LedgerKey,
+    pub to: LedgerKey,
+    /// It takes the target even if that is a task of its own which has not ended.
+    pub insists: bool,
+}
+
 impl Store {
-    /// `task` at `depth` has been sent from the page `from` to the page `to`. With a `parent`, the
-    /// answer may be [`Onward::Early`].
-    pub async fn claim_target(
-        &self,
-        task: LedgerKey,
-        depth: u32,
-        parent: Option<LedgerKey>,
-        [from, to]: [LedgerKey; 2],
-    ) -> Result<Onward> {
-        self.run(
-            script!("ledger", "claim_target"),
-            json!({ "task": task, "depth": depth, "parent": parent, "from": from, "to": to }),
-        )
-        .await
+    pub async fn claim_target(&self, claim: &TargetClaim) -> Result<Onward> {
+        self.run(script!("ledger", "claim_target"), claim).await
     }
 }

@@ -61,7 +61,8 @@ pub async fn drop_tasks(
         let about = if sample.is_whole { "" } else { "about " };
         let what = format!("{about}{} of {} in the queues", thousands(matched), counted(all, "task"));
         let table = if patterns.is_empty() { String::new() } else { format!("\n{}", pattern_table(&patterns, all)) };
-        let when = if snapshot.survey.workers.is_empty() { "Once a worker runs, they end" } else { "They end" };
+        let when =
+            if snapshot.survey.workers.is_empty() { "Once a worker runs, they end" } else { "Within seconds they end" };
         match dry_run {
             true => format!("Would drop {what}.\n{table}"),
             false => format!(

@@ -17,7 +17,7 @@ pub(super) enum Need {
     Everything,
 }
 
-const SEATS: [usize; 4] = [5, 4, 3, 1];
+const SEATS: [usize; 4] = [5, 4, 4, 1];
 
 struct Room {
     waiting: [usize; 4],

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use leveret_common::Crawl;
 use leveret_common::record::{Failure, Reason};
-use leveret_common::store::Onward;
+use leveret_common::store::{Onward, TargetClaim};
 use leveret_common::task::Task;
 use leveret_common::text::without_user;
 use url::Url;
@@ -14,6 +14,8 @@ use crate::stop::Stop;
 
 /// After so many waits of a second for another task's answer, a task rather fetches the page again.
 const MOST_WAITS: u32 = 30;
+/// After so many for a task that may be far back in the queue, one task goes and looks on behalf of all.
+const WAITS_FOR_QUEUED: u32 = 5;
 /// A page's links take milliseconds to land. If one is to the target, that task should be the one to fetch it.
 const EARLY_FOR: Duration = Duration::from_secs(2);
 
@@ -26,9 +28,10 @@ impl Targets {
     /// `to` is the job's target, or what its page calls its canonical URL. After a move that `may_return`, the job
     /// waits to hear whether `to` is a page, or a check that sends each visitor back.
     pub(crate) async fn claim(&self, job: &mut Job, from: &Url, to: &Url, may_return: bool) -> Result<(), Stop> {
+        let waits = std::mem::take(&mut job.target.hop.waits);
         let Some(crawl) = self.crawl.as_ref().filter(|_| job.target.method(&job.task) == "GET") else { return Ok(()) };
         let key = |url: &Url| crawl.fingerprint(&Task::default(), url).into();
-        let (task, waits) = (job.stamp.ledger_key(job.task.force).into(), std::mem::take(&mut job.target.hop.waits));
+        let task = job.stamp.ledger_key(job.task.force).into();
         let (from, target) = (key(from), key(to));
         // A seed carries the user's own meta, and so always gets its own record.
         let is_link = job.stamp.depth > 0 && !job.task.force;
@@ -37,7 +40,8 @@ impl Targets {
         while onward == Onward::Early && from != target {
             tokio::time::sleep(start.elapsed().min(EARLY_FOR / 10)).await;
             let parent = parent.filter(|_| start.elapsed() < EARLY_FOR);
-            onward = crawl.store.claim_target(task, job.stamp.depth, parent, [from, target]).await?;
+            let (depth, insists) = (job.stamp.depth, waits >= WAITS_FOR_QUEUED);
+            onward = crawl.store.claim_target(&TargetClaim { task, depth, parent, from, to: target, insists }).await?;
         }
         match onward {
             Onward::Undecided if is_link && may_return && waits < MOST_WAITS => {

@@ -19,4 +19,8 @@ if not value then
   return cmsgpack.pack('go')
 end
 if is_news(value, input.depth, fleet_revisits()) then return cmsgpack.pack('go') end
-return cmsgpack.pack(is_open(owner) and 'undecided' or 'taken')
+if input.insists and not owner and is_open(input.to) then
+  call('HSET', TARGETS, input.to, input.task)
+  return cmsgpack.pack('go')
+end
+return cmsgpack.pack(is_open(owner or input.to) and 'undecided' or 'taken')

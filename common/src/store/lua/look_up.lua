@@ -1,4 +1,7 @@
 -- The state of each of these tasks in this run.
+-- In a run that an older Leveret began, a page that was only marked done reads like one that was fetched.
+local tells_marks = call('HEXISTS', META, 'previous') == 1
+
 ---@type fun(key: string): table
 local function standing(key)
   local value = call('HGET', place(key))
@@ -10,7 +13,7 @@ local function standing(key)
   if not number then return { state = 'failed' } end
   if number >= 0 then
     local reason = SKIPS[#(value:match('%.(0+)$') or '')]
-    return { state = reason and 'skipped' or 'done', reason = reason, has_record = not reason and value ~= NO_TASK }
+    return { state = reason and 'skipped' or 'done', reason = reason, has_record = tells_marks and not reason and value ~= NO_TASK }
   end
   if select(2, unqueued(number)) == MISSING then return { state = 'missing' } end
   local owner = call('GET', prefix .. 'lease:' .. key)
