@@ -41,8 +41,9 @@ fn links_that_redirect_to_one_page_fetch_it_once_and_each_seed_has_its_record() 
     rig.seeds(["/post/21", "/post/22", "/thread"].map(|path| site.url(0, path)));
     assert_eq!(rig.ok(&format!("crawl seeds.txt --follow --json {FAST}")).json()["fetched"], 5);
 
-    crawl(&rig, &site, "/loop", "");
-    assert_eq!(rig.dead_letters(1)[0]["reason"], "too_many_redirects");
+    // One of the two may be skipped as the other's duplicate, but never both.
+    let failed = crawl(&rig, &site, "/loop", "")["failed"].as_u64().unwrap() as usize;
+    assert_eq!(column(&rig.dead_letters(failed), "reason"), vec!["too_many_redirects"; failed.max(1)]);
 }
 
 #[test]

@@ -217,10 +217,21 @@ impl Owner {
         let refused = self.pending.iter().find_map(|request| request.messages.first()).map(|message| message.route);
         self.alarm.note_full_queue(refused.is_some());
         let Some(queue) = refused.map(Route::queue) else { return Ok(()) };
+        if let Err(error) = self.renew_channel().await {
+            return self.recover(error).await;
+        }
         Err(Error::Away(format!(
             "RabbitMQ refuses messages for `{}`, which is full or has no leader; lift any policy's max-length from it",
             self.broker.queue_name(queue)
         )))
+    }
+
+    /// On RabbitMQ 3, a channel that first meets a queue just after its leader died asks that node for ever.
+    async fn renew_channel(&mut self) -> Result<()> {
+        let Open { link, .. } = connect(&mut self.open, &self.broker).await?;
+        link.node.call(link.channel.close(200, "refused")).await?;
+        link.channel = link.node.call(link.connection.create_channel()).await?;
+        link.node.call(link.channel.confirm_select(Default::default())).await
     }
 
     async fn recover(&mut self, error: Error) -> Result<()> {
