@@ -121,10 +121,11 @@ impl Intake {
         Ok(edited.changed)
     }
 
-    /// Parts the offers into those that queues of `most` tasks have room for, and the rest.
-    pub async fn room(&self, most: u64, offers: Vec<Offer>) -> Result<(Vec<Offer>, Vec<Offer>)> {
-        let mut room =
-            self.store.room(most, offers.iter().map(|offer| (&*offer.host, offer.level)).collect()).await?.into_iter();
+    /// Parts the offers into those that queues of `most` tasks have room for, and the rest. Of the tasks that the
+    /// ledger awaits, `elsewhere` are known to be in no queue.
+    pub async fn room(&self, most: u64, elsewhere: u64, offers: Vec<Offer>) -> Result<(Vec<Offer>, Vec<Offer>)> {
+        let links = offers.iter().map(|offer| (&*offer.host, offer.level)).collect();
+        let mut room = self.store.room(most, elsewhere, links).await?.into_iter();
         Ok(offers.into_iter().partition(|_| room.next().unwrap_or(true)))
     }
 

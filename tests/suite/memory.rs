@@ -56,6 +56,19 @@ fn packed_links_are_each_fetched_once_and_a_slow_hosts_backlog_keeps_no_other_ou
     assert!(site.page_count() <= 1003, "only what was in flight at the crash is repeated");
 }
 
+#[test]
+fn packs_are_opened_although_the_ledger_awaits_tasks_that_are_gone() {
+    let rig = Rig::shared();
+    let site = Site::new(1, |hit| Reply::links(if hit.path == "/" { 0..300 } else { 0..0 }));
+    let options = format!("{FAST} --follow --max-queued 150");
+    rig.ok(&format!("crawl {} {options} --max-requests 1", site.url(0, "/")));
+    until("the queue is full", || rig.status()["ready"].as_u64() >= Some(149));
+    let gone = rig.status()["ready"].as_u64().unwrap();
+    assert_eq!(amqp::take_all(&rig, "url_tasks").len() as u64, gone);
+    rig.run(&format!("worker --until-done --settle-time 1s {FAST} --follow --max-queued 50")).expect(1);
+    assert_eq!(rig.audit(""), [301, 301 - gone, 0, 0, gone]);
+}
+
 fn peak_memory(rig: &Rig, options: &str) -> u64 {
     rig.ok("enqueue seeds.txt --priority 9");
     let worker = rig.worker(&format!("{FAST} {options}"));

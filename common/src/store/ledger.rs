@@ -171,9 +171,9 @@ impl Store {
     }
 
     /// Says of each link, given with its host and level, whether queues of `most` tasks have room for it.
-    pub(crate) async fn room(&self, most: u64, links: Vec<(&str, u8)>) -> Result<Vec<bool>> {
+    pub(crate) async fn room(&self, most: u64, elsewhere: u64, links: Vec<(&str, u8)>) -> Result<Vec<bool>> {
         let links = Rows::of(links.into_iter().map(|(host, level)| Placed { host, level }))?;
-        self.run_on(script!("room"; runs_when_full), json!({ "most": most }), &[links]).await
+        self.run_on(script!("room"; runs_when_full), json!({ "most": most, "elsewhere": elsewhere }), &[links]).await
     }
 
     /// Goes through every task of `run`.

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use leveret_common::broker::{Publisher, Queue, Subscription};
+use leveret_common::broker::{Broker, Publisher, Queue, Subscription};
 use leveret_common::intake::{Intake, Offer};
 use leveret_common::pack::unpack;
 use leveret_common::record::{Failure, Reason};
@@ -26,6 +26,7 @@ const LOOK_EVERY: Duration = Duration::from_secs(2);
 #[derive(Clone)]
 pub(crate) struct Backlog {
     pub(super) intake: Intake,
+    broker: Broker,
     publisher: Publisher,
     most: u64,
     order: Order,
@@ -40,7 +41,7 @@ pub(super) struct Added {
 impl Backlog {
     pub(crate) fn new(crawl: &Crawl, publisher: Publisher, options: &WorkerOptions) -> Self {
         let intake = Intake::new(crawl, publisher.clone(), options.page.max_depth.is_some());
-        Self { intake, publisher, most: options.max_queued, order: options.order }
+        Self { intake, broker: crawl.broker.clone(), publisher, most: options.max_queued, order: options.order }
     }
 
     /// For links that the ledger has just been asked about. Ends when the broker has confirmed them all.
@@ -49,7 +50,7 @@ impl Backlog {
         let (fitting, rest) = if is_roomy || offers.is_empty() {
             (offers, Vec::new())
         } else {
-            self.intake.room(self.most, offers).await?
+            self.intake.room(self.most, 0, offers).await?
         };
         self.send(run, fitting, rest).await
     }
@@ -68,11 +69,11 @@ impl Backlog {
         mut orders: watch::Receiver<Orders>,
         stats: &Arc<Stats>,
     ) -> Result<()> {
-        let mut pause = Duration::ZERO;
+        let (mut pause, mut elsewhere) = (Duration::ZERO, 0);
         loop {
             if !pause.is_zero() {
                 let drained = async {
-                    while orders.changed().await.is_ok() && !self.has_room_for_packs(&orders.borrow_and_update()) {}
+                    while orders.changed().await.is_ok() && !self.has_room(&orders.borrow_and_update(), elsewhere) {}
                 };
                 let _ = timeout(pause, drained).await;
             }
@@ -82,20 +83,31 @@ impl Backlog {
                 continue;
             }
             let _held = stats.hold();
-            pause = match self.unpack_some(packs, PACKS_AT_ONCE.min(count as usize)).await? {
+            pause = match self.unpack_some(packs, PACKS_AT_ONCE.min(count as usize), elsewhere).await? {
                 Added { packed: 0, .. } => Duration::ZERO,
-                Added { queued: 0, .. } => (pause * 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE),
+                Added { queued: 0, .. } => {
+                    elsewhere = self.count_elsewhere(&orders).await?;
+                    (pause * 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
+                }
                 Added { .. } => SHORTEST_PAUSE,
             };
         }
     }
 
-    fn has_room_for_packs(&self, orders: &Orders) -> bool {
-        orders.packed > 0 && orders.ahead_of_packs <= self.most / 10 * 9
+    fn has_room(&self, orders: &Orders, elsewhere: u64) -> bool {
+        orders.packed > 0 && orders.ahead_of_packs <= self.most / 10 * 9 + elsewhere
+    }
+
+    /// The tasks that the ledger awaits and no queue holds. After a purge, or a Redis that went back in time, they never
+    /// end, and would keep the packs shut for ever.
+    async fn count_elsewhere(&self, orders: &watch::Receiver<Orders>) -> Result<u64> {
+        let depths = self.broker.depths().await?;
+        let orders = orders.borrow();
+        Ok(orders.open.saturating_sub(orders.packed + depths.total_ready() + depths.total_waiting()))
     }
 
     /// What has no room yet is packed again, since to hand a pack back would count against a policy's delivery limit.
-    async fn unpack_some(&self, packs: &mut Subscription, wanted: usize) -> Result<Added> {
+    async fn unpack_some(&self, packs: &mut Subscription, wanted: usize, elsewhere: u64) -> Result<Added> {
         let held = packs.look(Queue::Packed, wanted, LOOK_EVERY).await?;
         let (mut run, mut offers) = (Run::default(), Vec::new());
         for delivery in &held {
@@ -114,7 +126,7 @@ impl Backlog {
                 offers.push(Offer::new(task, &url, stamp, level));
             }
         }
-        let (fitting, rest) = self.intake.room(self.most, offers).await?;
+        let (fitting, rest) = self.intake.room(self.most, elsewhere, offers).await?;
         let added = self.send(run, fitting, rest).await?;
         crash::point("unpacked", "");
         held.into_iter().for_each(|delivery| delivery.ack());

@@ -2,7 +2,8 @@
 -- has few may go on to twice that, so that one slow host's backlog keeps no other out.
 local FEW = 100
 local open, backlog, room = numbers(run_prefix .. 'open'), {}, {}
-local ahead = { [11] = 0 }
+-- The ledger also counts tasks that are in no queue.
+local ahead = { [11] = -input.elsewhere }
 for level = 10, 0, -1 do ahead[level] = ahead[level + 1] + (open[tostring(level)] or 0) end
 for link in each_link() do
   backlog[link.host] = backlog[link.host] or tonumber(call('HGET', run_prefix .. 'backlog', link.host)) or 0
