@@ -17,6 +17,7 @@ import psutil
 
 BENCH = Path(__file__).resolve().parent
 LEVERET = str(BENCH.parent / "target/release/leveret")
+ARTICLES = BENCH.parent.parent / "shared/data/articles"
 #: Every guarantee stays on: robots.txt, the gate, the lease, the ledger, and the sync before the ack.
 OPTIONS = ["--allow-private", "--save", "none", "--host-rate", "0", "--host-concurrency", "8"]
 TITLE = "A page of the benchmark"

@@ -8,7 +8,7 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use leveret_common::settings::{Global, SettingsFile, SiteOptions};
 use leveret_operator::{Bounds, DashboardOptions, DropOptions, ExportOptions, FailedCommand, RedoOptions};
 use leveret_producer::{EnqueueOptions, FeedOptions};
-use leveret_worker::{PageOptions, WorkerOptions};
+use leveret_worker::{PageOptions, Probe, WorkerOptions};
 
 use crate::logging::LogOptions;
 use crate::remembered::Remembered;
@@ -107,12 +107,17 @@ pub(crate) enum Command {
     },
     /// Fetch one page, and print its record and the links that it would follow
     Try {
-        /// A URL, or a task in JSON
+        /// A URL, a task in JSON, or a saved page
         #[arg(value_name = "URL")]
         task: String,
         /// The label that picks the rules for this page
         #[arg(long)]
         label: Option<String>,
+        /// Where a saved page came from, for its links and the rules' `match`: a URL, or a task in JSON
+        #[arg(long, value_name = "URL")]
+        url: Option<String>,
+        #[command(flatten)]
+        probe: Probe,
         #[command(flatten)]
         page: PageOptions,
         #[command(flatten)]

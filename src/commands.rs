@@ -8,11 +8,10 @@ use clap::CommandFactory;
 use leveret_common::checkup::Finding;
 use leveret_common::services::{FOLDER, Program, Services};
 use leveret_common::settings::Global;
-use leveret_common::task::Task;
-use leveret_common::text::{printable, without_password};
+use leveret_common::text::without_password;
 use leveret_operator::{self as operator, Format, Steer};
 use leveret_producer::{Enqueue, Schedule};
-use leveret_worker::{Handler, Plan, Trial, Trier};
+use leveret_worker::{Handler, Plan, Trier};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
@@ -20,7 +19,7 @@ use tracing::{info, warn};
 use crate::cli::{Cli, Command, Invocation, QueueCommand};
 use crate::connect::{Need, at_rest, forget_rest, with_crawl};
 use crate::exit::{Usage, usage};
-use crate::signals;
+use crate::{signals, trial};
 
 pub(crate) async fn run(
     invocation: Invocation,
@@ -50,14 +49,10 @@ pub(crate) async fn run(
             })
             .await;
         }
-        Command::Try { task, .. } if Path::new(&task).is_file() => {
-            return Err(Usage("`try` takes one URL, not a file".into()).into());
-        }
-        Command::Try { task, label, page, site } => {
-            let (mut task, _) = Task::typed(&task).map_err(|error| usage(error.into()))?;
-            task.label = label.unwrap_or(task.label);
-            let trier = Trier::new(&page, &site, &file, handler).await.map_err(usage)?;
-            return show_trial(&trier.run(task, global).await?, format);
+        Command::Try { task, label, url, probe, page, site } => {
+            let (task, saved) = trial::subject(&task, url.as_deref(), label)?;
+            let trier = Trier::new(&page, &site, &file, &probe, handler).await.map_err(usage)?;
+            return trial::show(&trier.run(task, saved, global).await?, &probe, format);
         }
         Command::Status { watch } => {
             if let Some(at_rest) = at_rest(global).filter(|_| !watch) {
@@ -190,20 +185,4 @@ async fn up(global: &Global, format: Format) -> Result<()> {
             without_password(&endpoints.redis_url)
         )
     })
-}
-
-fn show_trial(Trial { record, follow, dropped, fetched }: &Trial, format: Format) -> Result<bool> {
-    let mut answer = record.clone();
-    (answer["follow"], answer["dropped"]) = (json!(follow), json!(dropped));
-    format.show(&answer, || {
-        // A whole body would push everything else off the screen.
-        let mut short = answer.clone();
-        for part in ["body", "body_base64", "text"] {
-            if let Some(text) = answer[part].as_str().filter(|text| text.chars().count() > 300) {
-                short[part] = format!("{}… (--json prints all)", text.chars().take(300).collect::<String>()).into();
-            }
-        }
-        format!("{short:#}").lines().map(|line| printable(line) + "\n").collect()
-    })?;
-    Ok(*fetched)
 }

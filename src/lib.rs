@@ -30,6 +30,7 @@ mod exit;
 mod logging;
 mod remembered;
 mod signals;
+mod trial;
 
 use std::ffi::OsString;
 use std::num::NonZeroU8;

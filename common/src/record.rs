@@ -14,6 +14,8 @@ pub const RECORD_FORMAT: u32 = 1;
 
 /// One row of scraped data.
 pub type Item = Map<String, Value>;
+/// The key under which an item has the `name` of its rule.
+pub const RULE_KEY: &str = "_rule";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -65,6 +67,12 @@ pub struct Record<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub text: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub markdown: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub article: Option<&'a Article>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub structured: Option<&'a Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub file: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sha256: Option<&'a str>,
@@ -72,6 +80,18 @@ pub struct Record<'a> {
     pub body: Option<Cow<'a, str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub body_base64: Option<String>,
+}
+
+/// A page's main text.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Article {
+    pub title: Option<String>,
+    pub author: Option<String>,
+    /// As in `2024-03-05`.
+    pub date: Option<String>,
+    pub language: Option<String>,
+    pub text: String,
+    pub markdown: String,
 }
 
 /// A body that `--files` has stored.

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use dom_query::{Document, Matcher};
 use leveret_common::fingerprint::Fingerprint;
 use leveret_common::record::{Failure, Reason};
 use leveret_common::settings::values;
 use leveret_common::task::{Task, host_of};
 use leveret_common::text::{excerpt, without_user};
+use leveret_markup::{Namespaces, Selector};
 use regex::Regex;
 use serde::Deserialize;
 use serde_json::Value;
@@ -18,7 +18,7 @@ use url::{Position, Url};
 
 use crate::cookie::{Cookies, is_secure, site_of};
 use crate::errors::FetchError;
-use crate::form::{self, Fields, Form};
+use crate::form::{Fields, LoginPage};
 use crate::jar::{json, take_cookies};
 use crate::redirect::Target;
 use crate::request::Purpose;
@@ -58,7 +58,7 @@ struct LoggedOutTable {
 }
 
 enum Way {
-    Form(Url, Option<Matcher>),
+    Form(Url, Option<Selector>),
     /// With the steps to the token.
     Json(Url, Option<Vec<String>>),
     Basic,
@@ -81,7 +81,7 @@ struct Signs {
     led_to_login: bool,
     led_to: Option<String>,
     statuses: Vec<u16>,
-    select: Option<Matcher>,
+    select: Option<Selector>,
 }
 
 /// What a login has gained.
@@ -113,8 +113,11 @@ impl Login {
     pub(crate) fn new(table: LoginTable) -> Result<Self, String> {
         let expanded = |text: Option<String>| text.as_deref().map(values::expand).transpose();
         let selector = |css: Option<String>| {
-            css.map(|css| Matcher::new(&css).map_err(|_| format!("`{}` is not a CSS selector", excerpt(&css))))
-                .transpose()
+            css.map(|css| {
+                Selector::parse(&css, &Namespaces::new())
+                    .map_err(|expected| format!("`{}` is not {expected}", excerpt(&css)))
+            })
+            .transpose()
         };
         let fields = table.fields.into_iter().map(|(name, value)| Ok((name, values::expand(&value)?)));
         let (fields, url) = (fields.collect::<Result<Fields, String>>()?, expanded(table.url)?);
@@ -203,7 +206,7 @@ impl Login {
         }
         let is_html = response.header("content-type").is_none_or(|kind| kind.contains("html"));
         match select.as_ref().filter(|_| is_html && location.is_none()) {
-            Some(select) => Ok(Document::from(response.text()?).select_single_matcher(select).exists()),
+            Some(select) => Ok(LoginPage::new(&response.text()?).first(select).is_some()),
             None => Ok(false),
         }
     }
@@ -225,7 +228,8 @@ impl Login {
                 if matches!(response.status, 408 | 429 | 500..) {
                     return Err(response.failure().into());
                 }
-                let form = Form::filled(&response.text()?, &page, selector.as_ref(), &self.fields)
+                let form = LoginPage::new(&response.text()?)
+                    .filled(&page, selector.as_ref(), &self.fields)
                     .map_err(|cause| unusable(if response.is_success() { cause } else { response.failure().detail }))?;
                 let is_downgraded = form.action.scheme() == "http" && !self.is_plain;
                 if is_downgraded || !is_safe(&page, &form.action) && !is_safe(url, &form.action) {
@@ -268,7 +272,7 @@ impl Login {
         // The page that a login leads to may well be missing.
         if is_direct && response.status >= 400 || response.status == 401 {
             let said = ["message", "error", "detail"].iter().find_map(|key| answer[key].as_str());
-            let said = said.map_or_else(|| form::notice(&Document::from(text.as_str())), String::from);
+            let said = said.map_or_else(|| LoginPage::new(&text).notice(), String::from);
             return refusal(&format!("answered {}", response.status), &said);
         }
         match &self.way {
@@ -299,7 +303,7 @@ impl Login {
                     cookies,
                 })
             }
-            Way::Form(_, selector) => match form::complaint(&text, selector.as_ref(), &self.fields) {
+            Way::Form(_, selector) => match LoginPage::new(&text).complaint(selector.as_ref(), &self.fields) {
                 Some(said) => refusal("showed its form again", &said),
                 None => Ok(Entry { cookies, token: None }),
             },

@@ -52,11 +52,11 @@ fn giving_up_a_host_calls_back_only_its_own_tasks() {
 
 #[test]
 fn a_page_whose_selectors_never_end_fails_alone() {
-    let (rig, nested) = (Rig::shared(), "<div><span>x".repeat(2000));
+    let (rig, nested) = (Rig::shared(), "<i></i>".repeat(20_000));
     let site = Site::new(1, move |hit| {
         Reply::html(if hit.number() < 2 { &nested } else { "<div>Price <span>5</span></div>" })
     });
-    rig.write("leveret.toml", "[[extract]]\nfields = { price = 'div:contains(\"Price\") span' }");
+    rig.write("leveret.toml", "[[extract]]\nfields = { price = '//span | //i[following::i[count(following::i[position() > 1]) = position()][1]]' }");
     rig.seeds(site.urls(10));
     rig.ok("enqueue seeds.txt");
     let busy =

@@ -3,7 +3,7 @@
 use leveret_common::task::Task;
 use url::Url;
 
-use crate::page::Link;
+use crate::page::{Link, Repeat};
 
 pub(crate) struct Found {
     pub url: Url,
@@ -16,12 +16,20 @@ impl Found {
     pub(crate) const BYTES: u64 = 1024;
 
     pub(crate) fn memory(&self) -> u64 {
-        Self::BYTES + 2 * (self.url.as_str().len() + self.task.body.len()) as u64
+        let meta = self.task.meta.as_ref().map_or(0, |meta| meta.get().len());
+        Self::BYTES + 2 * (self.url.as_str().len() + self.task.body.len() + meta) as u64
     }
-}
 
-impl From<Link> for Found {
-    fn from(Link { url, priority, label }: Link) -> Self {
-        Self { url, task: Task { priority: (priority > 0).then_some(priority), label, ..Task::default() } }
+    /// `page` is the task whose page has the link.
+    pub(crate) fn of_link(Link { url, priority, label, meta, repeat }: Link, page: &Task) -> Self {
+        let mut task = Task { priority: (priority > 0).then_some(priority), label, meta, ..Task::default() };
+        // The headers may hold a key, which is for the site that they were meant for.
+        if repeat != Repeat::Nothing && Url::parse(&page.url).is_ok_and(|own| own.origin() == url.origin()) {
+            task.headers = page.headers.clone();
+            if let Repeat::Request(body) = repeat {
+                (task.method, task.body) = (page.method.clone(), body);
+            }
+        }
+        Self { url, task }
     }
 }

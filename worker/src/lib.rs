@@ -42,4 +42,4 @@ pub use handler::{Handler, HandlerError, Link, Page, Scraped};
 pub use options::{Order, PageOptions, WorkerOptions};
 pub use plan::Plan;
 pub use process::{Exit, run};
-pub use trial::{Trial, Trier};
+pub use trial::{Probe, Trial, Trier};

@@ -33,6 +33,9 @@ impl Order {
 pub(crate) enum Save {
     Body,
     Text,
+    Markdown,
+    Article,
+    Structured,
     Links,
     Headers,
     None,

@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 use crate::handler::Handler;
 use crate::options::{Order, PageOptions, WorkerOptions};
 use crate::output::Places;
+use crate::rules::Rules;
 use crate::scrape::Scraper;
 
 pub struct Plan {
@@ -49,7 +50,8 @@ impl Plan {
     ) -> Result<Self> {
         let has_handler = handler.is_some();
         let fetcher = Fetcher::new(site, HostTables::load(file)?, options.page.max_body)?;
-        let scraper = Scraper::new(&options.page, file, global.name.clone(), handler).await?;
+        let scraper =
+            Scraper::new(&options.page, Rules::load(file, options.page.follow)?, global.name.clone(), handler).await?;
         if options.page.max_depth.is_some() && !scraper.may_find_tasks() {
             tracing::warn!("--max-depth does nothing without --follow or follow rules");
         }

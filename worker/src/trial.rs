@@ -1,13 +1,17 @@
 //! `leveret try`: one page, with no services and no retries.
 
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use chrono::Utc;
 use leveret_common::record::Outcome;
 use leveret_common::settings::{Global, SettingsFile, SiteOptions};
 use leveret_common::task::{Run, Stamp, Task, Token};
 use leveret_fetch::{Fetcher, HostTables, Purpose, Response, Target};
+use reqwest::header::{CONTENT_TYPE, HeaderValue};
 use serde_json::{Value, json};
 use tracing::warn;
 
@@ -17,6 +21,7 @@ use crate::job::Job;
 use crate::options::PageOptions;
 use crate::page::{Notes, refresh};
 use crate::robots;
+use crate::rules::Rules;
 use crate::scrape::{Fetched, Findings, Scraper};
 use crate::stop::Stop;
 
@@ -26,7 +31,20 @@ pub struct Trial {
     pub follow: Vec<Value>,
     /// The links that it would not follow, each with why.
     pub dropped: Vec<Value>,
+    /// Fields, and why each is empty.
+    pub empty: Vec<(String, String)>,
     pub fetched: bool,
+}
+
+/// One selector, in place of the rules.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct Probe {
+    /// Print only what this picks: CSS, XPath or a JSON path
+    #[arg(long, value_name = "SELECTOR")]
+    pub select: Option<String>,
+    /// The same for any XPath expression, such as count(//a)
+    #[arg(long, value_name = "EXPRESSION", conflicts_with = "select")]
+    pub xpath: Option<String>,
 }
 
 /// Options and rules that have been found usable.
@@ -41,29 +59,36 @@ impl Trier {
         options: &PageOptions,
         site: &SiteOptions,
         file: &SettingsFile,
+        probe: &Probe,
         handler: Option<Arc<dyn Handler>>,
     ) -> Result<Self> {
         let fetcher = Fetcher::new(site, HostTables::load(file)?, options.max_body)?;
+        let rules = match probe.select.as_ref().or(probe.xpath.as_ref()) {
+            Some(selector) => Rules::selecting(file, selector, probe.xpath.is_some())?,
+            None => Rules::load(file, options.follow)?,
+        };
         Ok(Self {
             fetcher,
-            scraper: Scraper::new(options, file, None, handler).await?.listing_dropped(),
+            scraper: Scraper::new(options, rules, None, handler).await?.explaining(),
             options: options.clone(),
         })
     }
 
-    pub async fn run(self, task: Task, global: &Global) -> Result<Trial> {
+    /// With a `saved` page, nothing is fetched.
+    pub async fn run(self, task: Task, saved: Option<&Path>, global: &Global) -> Result<Trial> {
         let url = task.check()?;
         let id = task.fingerprint(&url, &global.ignore_param);
         let mut job = Job::alone(task, url, Stamp::new(id, Run(Utc::now().timestamp()), Token::random()));
         let mut notes = Notes::default();
-        let tried = self.scrape(&mut job, &mut notes).await;
+        let saved = saved.map(|path| response_of(path, self.options.max_body)).transpose()?;
+        let tried = self.scrape(&mut job, saved, &mut notes).await;
         notes.warnings.iter().for_each(|warning| warn!("{warning}"));
         let dropped = notes.dropped.iter().map(|(cause, url)| json!({ "url": url, "why": cause.name() })).collect();
         self.scraper.close().await;
         let (outcome, why) = match tried {
             Ok(Findings { record, found, .. }) => {
-                let task = |Found { url, task }| json!({ "url": url, "priority": task.priority.unwrap_or(0), "label": task.label });
-                return Ok(Trial { record, follow: found.into_iter().map(task).collect(), dropped, fetched: true });
+                let follow = found.into_iter().map(shown).collect();
+                return Ok(Trial { record, follow, dropped, empty: notes.empty, fetched: true });
             }
             Err(Stop::Skipped(why)) => (Outcome::Skipped, why),
             Err(Stop::Failed(why, _)) => (Outcome::Failed, why),
@@ -77,12 +102,16 @@ impl Trier {
             record: json!(self.scraper.record_of(&job, outcome, &why)),
             follow: Vec::new(),
             dropped,
+            empty: notes.empty,
             fetched: false,
         })
     }
 
-    async fn scrape(&self, job: &mut Job, notes: &mut Notes) -> Result<Findings<Value>, Stop> {
-        let response = self.fetch(job).await?;
+    async fn scrape(&self, job: &mut Job, saved: Option<Response>, notes: &mut Notes) -> Result<Findings<Value>, Stop> {
+        let response = match saved {
+            Some(response) => response,
+            None => self.fetch(job).await?,
+        };
         self.scraper.scrape(Fetched { job, response: &response, file: None }, notes, |record| json!(record)).await
     }
 
@@ -122,4 +151,33 @@ impl Trier {
             }
         }
     }
+}
+
+fn shown(Found { url, task }: Found) -> Value {
+    let mut shown = json!({ "url": url, "priority": task.priority.unwrap_or(0), "label": task.label });
+    let body = Some(&task.body).filter(|body| !body.is_empty());
+    for (key, value) in [("method", json!(task.method)), ("body", json!(body)), ("meta", json!(task.meta))] {
+        if !value.is_null() {
+            shown[key] = value;
+        }
+    }
+    shown
+}
+
+/// The file's ending gives its type, and otherwise its start does.
+fn response_of(path: &Path, most_bytes: u64) -> Result<Response> {
+    let (name, mut body) = (path.display(), Vec::new());
+    File::open(path)
+        .and_then(|file| file.take(most_bytes + 1).read_to_end(&mut body))
+        .with_context(|| format!("cannot read {name}"))?;
+    ensure!(body.len() as u64 <= most_bytes, "{name} is larger than --max-body; raise that");
+    let kind = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+        Some("html" | "htm" | "xhtml") => Some("text/html"),
+        Some("xml" | "rss" | "atom") => Some("application/xml"),
+        Some("json") => Some("application/json"),
+        Some("txt" | "csv" | "jsonl") => bail!("`try` takes one URL or a saved page, not a list such as {name}"),
+        _ => None,
+    };
+    let headers = kind.map(|kind| (CONTENT_TYPE, HeaderValue::from_static(kind))).into_iter().collect();
+    Ok(Response::new(200, headers, body.into()))
 }

@@ -1,4 +1,4 @@
-//! `leveret export`: the newest record of each task, as JSON, CSV, Parquet or SQLite.
+//! `leveret export`: the newest record of each task, as JSON, CSV, Parquet, SQLite or Markdown.
 //!
 //! The files are read more than once, so that memory never holds the bodies. The first pass selects the
 //! records. For a `table`, the next finds the columns and their types. The last writes to the `target`.
@@ -6,6 +6,7 @@
 mod cell;
 mod csv;
 mod json;
+mod markdown;
 mod parquet;
 mod sqlite;
 mod table;
@@ -20,7 +21,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail, ensure};
 use leveret_common::Crawl;
 use leveret_common::task::Runs;
-use leveret_common::text::{counted, thousands};
+use leveret_common::text::{counted, excerpt, thousands};
 use tracing::{info, warn};
 
 use table::{Layout, Table};
@@ -51,6 +52,9 @@ pub struct ExportOptions {
     /// A row for each item in JSON too, where otherwise it is one for each record
     #[arg(long)]
     items: bool,
+    /// Only the items of the extract rule that has this `name`
+    #[arg(long, value_name = "NAME")]
+    rule: Option<String>,
     /// One row for each value of this field: the one that was fetched last
     #[arg(long, value_name = "FIELD")]
     unique: Option<String>,
@@ -67,6 +71,8 @@ enum Format {
     Csv,
     Parquet,
     Sqlite,
+    /// A file for each page, in the folder that --to names
+    Markdown,
 }
 
 #[derive(Debug)]
@@ -130,6 +136,10 @@ pub async fn export(options: &ExportOptions, crawl: Option<&str>) -> Result<Expo
     let ending = options.to.as_ref().and_then(|to| to.extension()?.to_str()).unwrap_or_default().to_ascii_lowercase();
     let promises_more = ["xlsx", "xls", "tsv", "gz", "zst", "zip"].contains(&ending.as_str());
     ensure!(
+        options.format.is_some() || ending != "md",
+        "Markdown is a file for each page; pass --format markdown --to FOLDER"
+    );
+    ensure!(
         options.format.is_some() || !promises_more,
         "export writes no .{ending}; end --to in .jsonl, .csv, .parquet or .sqlite"
     );
@@ -142,11 +152,25 @@ pub async fn export(options: &ExportOptions, crawl: Option<&str>) -> Result<Expo
     let sources = Sources::gather(&options.sources).await?;
     let (options, crawl) = (options.clone(), crawl.unwrap_or_default().to_owned());
     let to = options.to.clone().filter(|to| to.as_os_str() != "-");
+    let is_markdown = options.format() == Format::Markdown;
+    let (write, unit): (fn(&_, &_, &_) -> _, _) = if is_markdown { (write_pages, "page") } else { (write, "row") };
     let exported = tokio::task::spawn_blocking(move || write(&sources, &crawl, &options)).await??;
     if let Some(to) = to {
-        info!("wrote {} to {}", counted(exported.rows, "row"), to.display());
+        info!("wrote {} to {}", counted(exported.rows, unit), to.display());
     }
     Ok(exported)
+}
+
+fn write_pages(sources: &Sources, crawl: &str, options: &ExportOptions) -> Result<Exported> {
+    let Some(folder) = options.to.as_deref().filter(|to| to.as_os_str() != "-" && !to.starts_with("s3:")) else {
+        bail!("--format markdown writes a file for each page; pass --to with a local folder");
+    };
+    let is_by_page = !options.items && options.unique.is_none() && options.rule.is_none();
+    ensure!(is_by_page, "--format markdown writes pages; leave out --items, --rule and --unique");
+    let selection = Selection::build(sources, crawl, options.run, options.outcome)?;
+    selection.why_empty.as_ref().inspect(|why| warn!("nothing to export: {why}"));
+    let rows = markdown::write(sources, &selection, folder)?;
+    Ok(Exported { rows, crawl: selection.crawl, done_lines: selection.done_lines, damaged: selection.damaged })
 }
 
 fn write(sources: &Sources, crawl: &str, options: &ExportOptions) -> Result<Exported> {
@@ -154,12 +178,18 @@ fn write(sources: &Sources, crawl: &str, options: &ExportOptions) -> Result<Expo
     let selection = Selection::build(sources, crawl, options.run, options.outcome)?;
     let (format, unique) = (options.format(), options.unique.as_deref());
     let is_json = matches!(format, Format::Jsonl | Format::Json);
-    let by_item = options.items || selection.itemized && (!is_json || unique.is_some_and(table::is_of_items));
-    let layout = Layout { by_item, failures: options.outcome != Outcomes::Fetched, unique };
+    let by_item = options.items
+        || options.rule.is_some()
+        || selection.itemized && (!is_json || unique.is_some_and(table::is_of_items));
+    let layout =
+        Layout { by_item, failures: options.outcome != Outcomes::Fetched, unique, rule: options.rule.as_deref() };
     let is_table = !is_json || by_item || unique.is_some();
     let table = is_table.then(|| Table::survey(sources, &selection, layout)).transpose()?;
 
-    let no_items = || "the records hold no items; check the extract rules with `leveret try URL`".to_owned();
+    let no_items = || match &options.rule {
+        Some(rule) => format!("no item is from a rule with `name = \"{}\"`", excerpt(rule)),
+        None => "the records hold no items; check the extract rules with `leveret try URL`".to_owned(),
+    };
     if let Some(why) =
         selection.why_empty.clone().or(table.as_ref().filter(|table| table.rows == 0).map(|_| no_items()))
     {

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use anyhow::{Context, Result, ensure};
 use leveret_common::fingerprint::Fingerprint;
+use leveret_common::record::RULE_KEY;
 use leveret_common::text::{excerpt, nearest};
 
 use super::cell::{Cell, Kind, Members, Scalar};
@@ -58,6 +59,8 @@ pub(super) struct Layout<'a> {
     /// Adds the columns that explain skipped and failed tasks.
     pub failures: bool,
     pub unique: Option<&'a str>,
+    /// Only items of the rule with this name.
+    pub rule: Option<&'a str>,
 }
 
 /// Whether a field's name can only be that of an item's field.
@@ -78,6 +81,7 @@ pub(super) struct Table<'a> {
     pub columns: Vec<Column>,
     pub rows: u64,
     pub by_item: bool,
+    rule: Option<&'a str>,
     /// The numbers of the rows that `--unique` leaves out.
     repeats: HashSet<u64>,
     positions: [HashMap<String, usize>; 4],
@@ -88,8 +92,8 @@ pub(super) struct Table<'a> {
 
 impl<'a> Table<'a> {
     /// Reads the chosen records to find every column and its type.
-    pub(super) fn survey(sources: &'a Sources, selection: &'a Selection, layout: Layout) -> Result<Self> {
-        let Layout { by_item, failures, unique } = layout;
+    pub(super) fn survey(sources: &'a Sources, selection: &'a Selection, layout: Layout<'a>) -> Result<Self> {
+        let Layout { by_item, failures, unique, rule } = layout;
         let mut fixed = if by_item { ITEM_COLUMNS.to_vec() } else { RECORD_COLUMNS.to_vec() };
         let explains = |name: &str| matches!(name, "reason" | "detail") || (by_item && name == "outcome");
         fixed.retain(|(name, _)| failures || !explains(name));
@@ -97,6 +101,7 @@ impl<'a> Table<'a> {
             columns: Vec::new(),
             rows: 0,
             by_item,
+            rule,
             repeats: HashSet::new(),
             positions: Default::default(),
             fixed,
@@ -111,7 +116,7 @@ impl<'a> Table<'a> {
         }
         let fixed = table.fixed.clone();
         selection.each(sources, |line| {
-            rows_of(line, &fixed, by_item, |values| {
+            rows_of(line, &fixed, by_item, rule, |values| {
                 table.rows += 1;
                 for (group, key, cell) in values {
                     let at = table.add(*group, key, Kind::One(Scalar::Unknown));
@@ -193,7 +198,7 @@ impl<'a> Table<'a> {
     pub(super) fn each_with_record(&self, mut visit: impl FnMut(&[u8], &[Option<Cell>]) -> Result<()>) -> Result<()> {
         let mut numbers = 0..;
         self.selection.each(self.sources, |line| {
-            rows_of(line, &self.fixed, self.by_item, |values| {
+            rows_of(line, &self.fixed, self.by_item, self.rule, |values| {
                 if numbers.next().is_some_and(|number| self.repeats.contains(&number)) {
                     return Ok(());
                 }
@@ -212,6 +217,7 @@ fn rows_of(
     line: &[u8],
     fixed: &[(&str, Scalar)],
     itemized: bool,
+    rule: Option<&str>,
     mut visit: impl FnMut(&[Value]) -> Result<()>,
 ) -> Result<()> {
     let record: Members = serde_json::from_slice(line).context("a source changed during the export; run it again")?;
@@ -234,6 +240,9 @@ fn rows_of(
     }
     for (index, item) in items.into_iter().enumerate() {
         let fields = item.and_then(Members::of).unwrap_or_else(|| Members(vec![("value".to_owned(), item)]));
+        if rule.is_some_and(|rule| fields.get(RULE_KEY).and_then(Cell::string).is_none_or(|own| own != rule)) {
+            continue;
+        }
         let index = index.to_string();
         let mut values = shared.clone();
         values.push((Group::Fixed, "item_index", Some(Cell(&index))));

@@ -18,8 +18,10 @@ pub(crate) const CAUSES: [(&str, &str); 8] = [
     ("limit", "beyond --max-links on their page"),
     ("dropped", "by `leveret queue drop`"),
 ];
-const CUTS: [(&str, &str); 2] = [
+const CUTS: [(&str, &str); 4] = [
     ("markup", "pages of which selectors saw only the start; raise --memory-budget"),
+    ("article", "pages whose article was looked for only in their first 20,000 elements or 2 MiB"),
+    ("pdf", "PDFs with no text: they are damaged or locked, or pdftotext is not installed"),
     ("saved_links", "links that --save links had no room for; raise --memory-budget"),
 ];
 

@@ -47,7 +47,8 @@ struct Parent {
 struct Request {
     parent: Parent,
     sighting: Sighting,
-    links: Vec<(Stamp, Found)>,
+    depth: u32,
+    links: Vec<(Fingerprint, Found)>,
     /// Gets the highest level that one of the links was published at.
     landed: oneshot::Sender<Result<Option<u8>>>,
 }
@@ -83,11 +84,12 @@ impl Links {
         let (run, depth) = (job.stamp.run, job.stamp.depth.saturating_add(1));
         let sighting = Sighting { run, epoch, depth: if self.has_max_depth { depth } else { 0 } };
         let ids: Vec<_> = found.iter().map(|found| found.task.fingerprint(&found.url, &self.ignored_params)).collect();
-        let links: Vec<(Stamp, Found)> = {
+        let mut links: Vec<(Fingerprint, Found)> = ids.into_iter().zip(found).collect();
+        {
             let memory = self.memory.locked();
-            let unsure = found.into_iter().zip(ids).filter(|(found, id)| may_be_new(found, *id, sighting, &memory));
-            unsure.map(|(found, id)| (Stamp { depth, ..Stamp::new(id, run, Token::random()) }, found)).collect()
-        };
+            links.retain(|(id, found)| may_be_new(found, *id, sighting, &memory));
+        }
+        links.shrink_to_fit();
         if links.is_empty() {
             return Ok(None);
         }
@@ -99,7 +101,7 @@ impl Links {
             meta: job.task.meta.clone(),
         };
         let (landed, wait) = oneshot::channel();
-        let _ = self.requests.send(Request { parent, sighting, links, landed });
+        let _ = self.requests.send(Request { parent, sighting, depth, links, landed });
         wait.await.map_err(|_| Error::Fatal("the links have stopped".to_owned()))?
     }
 }
@@ -136,11 +138,13 @@ impl Batcher {
     async fn land(&self, batch: &mut [Request]) -> Result<Vec<Option<u8>>> {
         let run = batch.iter().map(|request| request.sighting.run).max().unwrap_or_default();
         let mut links: Vec<(usize, (Stamp, Found))> = Vec::new();
-        for (page, Request { sighting, links: offered, .. }) in batch.iter_mut().enumerate() {
+        for (page, Request { sighting, depth, links: offered, .. }) in batch.iter_mut().enumerate() {
             // The batch before this one has brought in much of what these pages found.
             let memory = self.memory.locked();
-            let unsure = offered.drain(..).filter(|(stamp, found)| may_be_new(found, stamp.id, *sighting, &memory));
-            links.extend(unsure.map(|link| (page, link)));
+            let unsure =
+                std::mem::take(offered).into_iter().filter(|(id, found)| may_be_new(found, *id, *sighting, &memory));
+            let stamp = |id| Stamp { depth: *depth, ..Stamp::new(id, sighting.run, Token::random()) };
+            links.extend(unsure.map(|(id, found)| (page, (stamp(id), found))));
         }
         let asked: Vec<_> = links.iter().map(|(page, (stamp, _))| (batch[*page].sighting, stamp.id)).collect();
         let entry =

@@ -15,6 +15,10 @@ impl Budget {
         self.0.is_none()
     }
 
+    pub(super) fn left(&self) -> usize {
+        self.0.unwrap_or(0)
+    }
+
     pub(super) fn spend(&mut self, bytes: usize) -> Option<()> {
         self.0 = self.0?.checked_sub(bytes + VALUE_BYTES);
         self.0.map(drop)

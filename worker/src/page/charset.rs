@@ -4,7 +4,7 @@ use chardetng::EncodingDetector;
 use encoding_rs::{Encoding, UTF_8, WINDOWS_1252, X_USER_DEFINED};
 
 use super::media::Media;
-use super::tags::{Tag, Tags, take_until};
+use leveret_markup::tags::{Tag, Tags, take_until};
 
 const PRESCAN_BYTES: usize = 1024;
 /// Browsers start again when the parser meets a late `<meta>`, so the search goes on well past the prescan.

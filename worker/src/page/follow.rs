@@ -3,17 +3,17 @@
 use std::collections::HashSet;
 use std::hash::BuildHasher;
 
-use dom_query::{NodeId, NodeRef};
 use indexmap::IndexMap;
 use leveret_common::task::{MAX_URL_BYTES, host_of};
 use url::Url;
 
-use super::links::{Anchor, is_nofollow};
-use super::select::{Hit, select};
+use super::fields::Fields;
+use super::leads::{self, Extras};
+use super::links::Anchor;
 use super::source::Source;
 use super::trap::is_trap;
-use super::{Link, Page, text};
-use crate::rules::{FollowRule, Query, Rules};
+use super::{Link, Page, Repeat};
+use crate::rules::{FollowRule, Rules};
 
 /// Why a link is not followed, from the first hurdle to the last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,7 +52,12 @@ pub(super) fn all(source: &Source) -> (Vec<String>, u64) {
 }
 
 /// The links to follow, and the others.
-pub(super) fn choose(source: &Source, rules: &Rules, keeps_dropped: bool) -> (Vec<Link>, Vec<Dropped>) {
+pub(super) fn choose<'s>(
+    fields: &mut Fields<'s, '_>,
+    rules: &'s Rules,
+    keeps_dropped: bool,
+) -> (Vec<Link>, Vec<Dropped>) {
+    let source = fields.finder.source;
     let page = source.page;
     let applies = |rule: &&FollowRule| rule.on.as_ref().is_none_or(|label| label == page.label);
     let active: Vec<&FollowRule> = rules.follow.iter().filter(applies).collect();
@@ -68,22 +73,19 @@ pub(super) fn choose(source: &Source, rules: &Rules, keeps_dropped: bool) -> (Ve
         links: IndexMap::with_capacity(anchors.list.len().min(page.limits.links)),
         dropped: IndexMap::new(),
     };
-    if active.iter().all(|rule| rule.select.is_none()) {
-        for anchor in &anchors.list {
-            chosen.offer(anchor, &active, true);
-        }
-    } else {
+    let are_plain = active.iter().all(|rule| rule.takes_any_link());
+    if !are_plain {
         let mut found = Vec::new();
         for rule in &active {
-            found.extend(references(source, rule).into_iter().map(|(place, anchor)| (place, anchor, *rule)));
+            found.extend(leads::of(rule, fields).into_iter().map(|lead| (lead, *rule)));
         }
-        found.sort_by_key(|(place, ..)| *place);
-        for (_, anchor, rule) in found {
-            chosen.offer(&anchor, &[rule], true);
+        found.sort_by_key(|(lead, _)| lead.place);
+        for (lead, rule) in found {
+            chosen.offer(&lead.anchor, lead.extras, &[rule], true);
         }
-        for anchor in &anchors.list {
-            chosen.offer(anchor, &active, false);
-        }
+    }
+    for anchor in &anchors.list {
+        chosen.offer(anchor, Extras::default(), &active, are_plain);
     }
     chosen.finish()
 }
@@ -94,18 +96,23 @@ struct Chosen<'s, 'a> {
     /// The page is part of the crawl, and not just somewhere that a redirect led.
     is_covered: bool,
     nofollow: bool,
-    links: IndexMap<Url, &'s FollowRule>,
+    links: IndexMap<Url, (&'s FollowRule, Extras)>,
     /// By the hash of the URL.
     dropped: IndexMap<u64, Dropped>,
 }
 
 impl<'s> Chosen<'s, '_> {
-    fn offer(&mut self, anchor: &Anchor, rules: &[&'s FollowRule], is_selected: bool) {
+    fn offer(&mut self, anchor: &Anchor, extras: Extras, rules: &[&'s FollowRule], is_selected: bool) {
         let Some(url) = web_url(self.source, &anchor.href) else { return };
         match self.taker(&url, anchor, rules, is_selected) {
             Ok(rule) => {
-                let best = self.links.entry(url).or_insert(rule);
-                *best = std::cmp::max_by_key(*best, rule, |rule| rule.rank());
+                let (best, kept) = self.links.entry(url).or_insert_with(|| (rule, extras.clone()));
+                // What one rule carries is not lost to another that carries nothing.
+                if rule.rank() > best.rank() {
+                    (*best, *kept) = (rule, Extras { meta: extras.meta.or(kept.meta.take()), ..extras });
+                } else if kept.meta.is_none() {
+                    kept.meta = extras.meta;
+                }
             }
             Err(cause) => {
                 let entry = self.dropped.entry(self.dropped.hasher().hash_one(&url));
@@ -147,48 +154,14 @@ impl<'s> Chosen<'s, '_> {
             let followed: HashSet<u64> = self.links.keys().map(|url| self.dropped.hasher().hash_one(url)).collect();
             self.dropped.retain(|hash, _| !followed.contains(hash));
         }
-        let link = |(url, rule): (Url, &FollowRule)| Link { url, priority: rule.priority, label: rule.label.clone() };
+        let link = |(url, (rule, Extras { meta, repeat })): (Url, (&FollowRule, Extras))| {
+            // The next page of a list is of the same kind.
+            let unnamed = if repeat == Repeat::Nothing { "" } else { self.source.page.label };
+            let label = rule.label.as_deref().unwrap_or(unnamed).to_owned();
+            Link { url, priority: rule.priority, label, meta: meta.map(|meta| (*meta).to_owned()), repeat }
+        };
         (self.links.into_iter().map(link).collect(), self.dropped.into_values().collect())
     }
-}
-
-/// What one rule selects, each with its place in the document.
-fn references(source: &Source, rule: &FollowRule) -> Vec<(Option<NodeId>, Anchor)> {
-    let css = match &rule.select {
-        Some(Query::Json(path)) => {
-            let values = source.json().map(|json| path.members(json)).unwrap_or_default();
-            let anchor = |href: &str| (None, Anchor { href: href.to_owned(), nofollow: false });
-            return values.iter().filter_map(|value| value.as_str().map(anchor)).collect();
-        }
-        Some(Query::Css(css)) => Some(css),
-        None => None,
-    };
-    let Some(root) = source.dom() else { return Vec::new() };
-    let hits: Vec<Hit> =
-        css.map_or_else(|| vec![Hit::Element(root)], |css| select(css, root, &source.deadline).collect());
-    let (mut found, mut searched) = (Vec::new(), HashSet::new());
-    let mut add = |node: NodeRef, href: String| {
-        found.push((Some(node.id), Anchor { href, nofollow: node.attr("rel").is_some_and(|rel| is_nofollow(&rel)) }));
-    };
-    for hit in hits {
-        match hit {
-            Hit::Value(node, value) => add(node, text::collapse(&value)),
-            Hit::Element(node) if searched.contains(&node.id) => {}
-            Hit::Element(node) => match node.attr("href") {
-                Some(href) => add(node, href.to_string()),
-                None => {
-                    for inner in node.descendants_it() {
-                        searched.insert(inner.id);
-                        if let Some(href) = inner.attr("href").filter(|_| inner.has_name("a") || inner.has_name("area"))
-                        {
-                            add(inner, href.to_string());
-                        }
-                    }
-                }
-            },
-        }
-    }
-    found
 }
 
 fn web_url(source: &Source, reference: &str) -> Option<Url> {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use serde_json::Value;
 
-use super::tags::Tags;
+use leveret_markup::tags::Tags;
 
 /// Every block that parses. One that is broken costs only itself.
 pub(super) fn blocks(html: &str) -> Vec<Value> {

@@ -38,8 +38,8 @@ impl Limits {
         self.memory / 2
     }
 
-    /// Short relative links can resolve to far more text than the page has.
-    pub(super) fn listed_bytes(&self) -> usize {
+    /// Short relative links can resolve to far more text than the page has, and so can a PDF.
+    pub(crate) fn listed_bytes(&self) -> usize {
         self.memory / 16
     }
 }

@@ -1,7 +1,7 @@
-//! Reads a page's links, and what it tells robots about them, without a DOM.
+//! Reads a page's links, and what it tells robots about them, without a tree.
 
 use super::moves::{is_live, refresh_of};
-use super::tags::{Tag, Tags};
+use leveret_markup::tags::{Tag, Tags};
 
 /// The name that a page or a header uses to address this crawler alone.
 const ROBOT: &str = "leveret";

@@ -1,6 +1,7 @@
 //! Tells what kind of thing a response is.
 
 use encoding_rs::Encoding;
+use leveret_markup::tags::Tags;
 
 /// As much as browsers look at.
 const SNIFFED_BYTES: usize = 1445;
@@ -38,6 +39,7 @@ impl Media {
         let essence = content_type.split([';', ',']).next().unwrap_or_default().trim().to_ascii_lowercase();
         let start = &body[..body.len().min(SNIFFED_BYTES)];
         match essence.split_once('/') {
+            Some(("text", "html" | "plain")) | None if is_feed(start) => Self::Xml,
             Some(("text", "html") | ("application", "xhtml+xml")) => Self::Html,
             None | Some((_, "unknown" | "*")) => sniff(start),
             Some((_, subtype)) if subtype == "json" || subtype.ends_with("+json") => Self::Json,
@@ -53,6 +55,13 @@ impl Media {
 /// The header decides. Only when it is absent or says nothing does the start of the body.
 pub(crate) fn is_html(content_type: Option<&str>, start_of_body: &[u8]) -> bool {
     Media::of(content_type, start_of_body) == Media::Html
+}
+
+/// Feeds are often served as pages.
+fn is_feed(start: &[u8]) -> bool {
+    let text = start.strip_prefix(b"\xef\xbb\xbf").unwrap_or(start).trim_ascii_start();
+    let first = || Tags::new(text).find(|tag| !tag.name.is_empty());
+    text.starts_with(b"<") && first().is_some_and(|tag| tag.is_any(&["rss", "feed", "rdf:rdf"]))
 }
 
 fn sniff(start: &[u8]) -> Media {
@@ -89,6 +98,7 @@ mod tests {
             (Some("text/plain"), b"PK\x03\x04", Media::Binary),
             (Some("application/ld+json"), b"{}", Media::Json),
             (Some("application/rss+xml"), b"<rss>", Media::Xml),
+            (Some("text/html"), b"<?xml version='1.0'?>\n<rss>", Media::Xml),
             (Some("image/png"), b"<html>", Media::Binary),
             (None, b"\xef\xbb\xbf\n<!DOCTYPE html>", Media::Html),
             (None, b"<path>", Media::Text),

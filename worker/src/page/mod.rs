@@ -1,39 +1,49 @@
 //! Reads a response: its title, text, links and items. Nothing here does I/O.
 //!
 //! `source` decodes and parses on demand, so a page costs only what the options and the rules ask of it.
-//! `follow` and `extract` apply the rules.
+//! `extract` and `follow` apply the rules: `finder` looks things up, and `fields` and `convert` make values of them.
+//! `parts` adds what `--save` asks for.
 
+mod article;
 mod budget;
 mod charset;
-mod deadline;
-mod dom;
+mod convert;
+mod date;
 mod extract;
+mod feed;
+mod fields;
+mod finder;
 mod follow;
 mod json_ld;
+mod leads;
 mod limits;
 mod links;
 mod media;
 mod moves;
 mod number;
-mod select;
+mod paging;
+mod parts;
 mod source;
+mod structured;
 mod table;
-mod tags;
 #[cfg(test)]
 mod tests;
-mod text;
-mod timed;
 mod trap;
 
 use std::borrow::Cow;
 use std::mem::take;
 use std::sync::Arc;
 
-use leveret_common::record::{Failure, Item, Reason};
+use leveret_common::record::{Article, Failure, Item, Reason};
 use leveret_common::text::thousands;
+use leveret_markup::text;
+use serde_json::Value;
+use serde_json::value::RawValue;
+use typed_arena::Arena;
 use url::Url;
 
-pub(crate) use self::dom::tree_bytes;
+use self::fields::Fields;
+use self::finder::Finder;
 use self::follow::Cause;
 pub(crate) use self::follow::Dropped;
 pub(crate) use self::limits::Limits;
@@ -50,7 +60,11 @@ pub(crate) struct Page<'a> {
     pub content_type: Option<&'a str>,
     /// The `X-Robots-Tag` headers, one a line.
     pub robots_tag: Option<&'a str>,
+    pub link_header: Option<&'a str>,
     pub body: &'a [u8],
+    /// The body of the request.
+    pub sent: &'a str,
+    pub meta: Option<&'a RawValue>,
     pub label: &'a str,
     /// The seed's host.
     pub scope: &'a str,
@@ -65,8 +79,11 @@ pub(crate) struct Wants {
     pub body: bool,
     pub text: bool,
     pub links: bool,
-    /// The URLs of the links that are not followed.
-    pub dropped: bool,
+    pub markdown: bool,
+    pub article: bool,
+    pub structured: bool,
+    /// The URLs of the links that are not followed, and why fields are empty.
+    pub explained: bool,
     /// Whether it is an empty shell for scripts.
     pub examined: bool,
 }
@@ -77,6 +94,19 @@ pub(crate) struct Link {
     pub url: Url,
     pub priority: u8,
     pub label: String,
+    /// `None` leaves it the page's own.
+    pub meta: Option<Box<RawValue>>,
+    pub repeat: Repeat,
+}
+
+/// What a link to the next page of an API keeps of the request for this one.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Repeat {
+    #[default]
+    Nothing,
+    Headers,
+    /// Its headers and its method, with this body.
+    Request(String),
 }
 
 #[derive(Debug, Default)]
@@ -86,6 +116,9 @@ pub(crate) struct Parsed<'a> {
     pub body: Option<Cow<'a, str>>,
     /// What a reader sees.
     pub text: Option<String>,
+    pub markdown: Option<String>,
+    pub article: Option<Article>,
+    pub structured: Option<Value>,
     /// Every HTTP link, absolute and once each.
     pub links: Vec<String>,
     /// Once each, in document order.
@@ -98,6 +131,8 @@ pub(crate) struct Parsed<'a> {
     pub items: Vec<Item>,
     /// For each field of each rule that applied: its name, how often it was tried, and how often it was empty.
     pub fields: Vec<(Arc<str>, u64, u64)>,
+    /// Fields, and why each is empty.
+    pub empty: Vec<(String, String)>,
     pub warnings: Vec<String>,
 }
 
@@ -108,6 +143,7 @@ pub(crate) struct Notes {
     pub tallies: Vec<(&'static str, u64)>,
     pub signs: Vec<&'static str>,
     pub fields: Vec<(Arc<str>, u64, u64)>,
+    pub empty: Vec<(String, String)>,
     pub warnings: Vec<String>,
 }
 
@@ -133,6 +169,7 @@ impl Parsed<'_> {
             tallies,
             signs: take(&mut self.signs),
             fields: take(&mut self.fields),
+            empty: take(&mut self.empty),
             warnings: take(&mut self.warnings),
         }
     }
@@ -142,15 +179,13 @@ impl Parsed<'_> {
 pub(crate) fn parse<'a>(page: &Page<'a>, rules: &Rules, wants: Wants) -> (Parsed<'a>, Option<Failure>) {
     let source = Source::new(*page);
     let mut parsed = Parsed { title: source.title(), ..Parsed::default() };
-    let mut failure = extract::run(&source, rules, &mut parsed);
-    if failure.is_none() {
-        (parsed.follow, parsed.dropped) = follow::choose(&source, rules, wants.dropped);
-    }
-    if source.deadline.has_passed() {
+    let mut failure = apply(&source, rules, wants, &mut parsed);
+    if source.effort.is_spent() {
         let time = humantime::format_duration(page.limits.time);
-        let detail =
-            format!("the rules took over {time} on this page; simplify their selectors, or raise --page-timeout");
-        (failure, parsed.fields) = (Some(Failure::new(Reason::TooSlow, detail)), Vec::new());
+        let detail = format!(
+            "the rules need more work on this page than --page-timeout {time} allows; simplify their selectors, or raise it"
+        );
+        (failure, parsed.fields, parsed.empty) = (Some(Failure::new(Reason::TooSlow, detail)), Vec::new(), Vec::new());
     }
     if failure.is_some() {
         (parsed.items, parsed.follow, parsed.dropped) = Default::default();
@@ -167,25 +202,29 @@ pub(crate) fn parse<'a>(page: &Page<'a>, rules: &Rules, wants: Wants) -> (Parsed
         let has_data = parsed.items.iter().flat_map(Item::values).any(|value| !value.is_null());
         parsed.signs.extend((!has_data && text::is_shell(source.text())).then_some("page:shell"));
     }
-    if let Some(length) = source.dom_cut_at() {
+    if let Some(length) = source.tree_cut_at() {
         let length = thousands(length as u64);
-        parsed.warnings.push(format!("the markup is too deep or too large; selectors saw its first {length} bytes"));
+        parsed
+            .warnings
+            .push(format!("the markup is too deep, too large or broken off; selectors saw its first {length} bytes"));
         parsed.tallies.push(("cut:markup", 1));
-    }
-    if wants.links {
-        let (listed, left_out) = follow::all(&source);
-        parsed.links = listed;
-        parsed.tallies.extend((left_out > 0).then_some(("cut:saved_links", left_out)));
-    }
-    if wants.text {
-        parsed.text = match source.media {
-            Media::Html | Media::Xml => Some(text::visible(source.text())),
-            Media::Json | Media::Text => Some(source.text().to_owned()),
-            Media::Binary => None,
-        };
     }
     if wants.body {
         parsed.body = source.into_text();
     }
     (parsed, failure)
+}
+
+fn apply(source: &Source, rules: &Rules, wants: Wants, parsed: &mut Parsed) -> Option<Failure> {
+    let values = Arena::with_capacity(0);
+    let finder = Finder::new(source, &values);
+    let mut fields = Fields::new(&finder, wants.explained);
+    extract::run(&mut fields, rules, parsed);
+    if fields.failure().is_none() {
+        (parsed.follow, parsed.dropped) = follow::choose(&mut fields, rules, wants.explained);
+        parts::add(source, wants, &mut fields.budget, parsed);
+    }
+    parsed.warnings.extend(fields.warnings.drain(..).map(|(_, warning)| warning));
+    parsed.empty = fields.explanations.take().unwrap_or_default();
+    fields.failure()
 }

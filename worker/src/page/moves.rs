@@ -5,8 +5,9 @@ use leveret_fetch::{Response, site_of};
 use memchr::memmem;
 use url::Url;
 
-use super::tags::{Tag, Tags};
-use super::{is_html, text};
+use super::is_html;
+use leveret_markup::tags::{Tag, Tags};
+use leveret_markup::text;
 
 /// A page that only sends the reader on says so within this many bytes.
 const REFRESH_BYTES: u64 = 8 * 1024;

@@ -3,16 +3,16 @@
 use std::borrow::Cow;
 use std::cell::OnceCell;
 
-use dom_query::{Document, NodeRef};
 use encoding_rs::{Encoding, UTF_8};
 use leveret_common::task::host_of;
+use leveret_markup::tags::Tags;
+use leveret_markup::{Effort, Node, Tree, text};
 use serde_json::Value;
 use url::Url;
 
-use super::deadline::Deadline;
 use super::links::Anchors;
 use super::media::Media;
-use super::{Page, charset, dom, json_ld, text};
+use super::{Page, charset, feed, json_ld};
 
 /// Every link of the page repeats its base, so a longer one is ignored.
 const MAX_BASE_BYTES: usize = 2048;
@@ -20,13 +20,15 @@ const MAX_BASE_BYTES: usize = 2048;
 pub(super) struct Source<'a> {
     pub page: Page<'a>,
     pub media: Media,
-    pub deadline: Deadline,
+    pub effort: Effort,
     announced: Option<&'static Encoding>,
     found: OnceCell<&'static Encoding>,
-    text: OnceCell<Cow<'a, str>>,
+    /// `None` if the body is its own text.
+    decoded: OnceCell<Option<String>>,
     anchors: OnceCell<Anchors>,
     base: OnceCell<Option<Url>>,
-    dom: OnceCell<(Document, usize)>,
+    tree: OnceCell<Tree>,
+    meta: OnceCell<Value>,
     json: OnceCell<Option<Value>>,
     json_ld: OnceCell<Vec<Value>>,
 }
@@ -37,13 +39,14 @@ impl<'a> Source<'a> {
         Self {
             page,
             media,
-            deadline: Deadline::new(page.limits.time),
+            effort: Effort::new(page.limits.time),
             announced: charset::announced(media, page.content_type, page.body),
             found: OnceCell::new(),
-            text: OnceCell::new(),
+            decoded: OnceCell::new(),
             anchors: OnceCell::new(),
             base: OnceCell::new(),
-            dom: OnceCell::new(),
+            tree: OnceCell::new(),
+            meta: OnceCell::new(),
             json: OnceCell::new(),
             json_ld: OnceCell::new(),
         }
@@ -59,11 +62,12 @@ impl<'a> Source<'a> {
     }
 
     pub(super) fn text(&self) -> &str {
-        self.text.get_or_init(|| self.decode())
+        let decoded = self.decoded.get_or_init(|| if let Cow::Owned(text) = self.decode() { Some(text) } else { None });
+        decoded.as_deref().unwrap_or_else(|| if let Cow::Borrowed(text) = self.decode() { text } else { "" })
     }
 
     pub(super) fn into_text(mut self) -> Option<Cow<'a, str>> {
-        (self.media != Media::Binary).then(|| self.text.take().unwrap_or_else(|| self.decode()))
+        (self.media != Media::Binary).then(|| self.decoded.take().flatten().map_or_else(|| self.decode(), Cow::Owned))
     }
 
     pub(super) fn title(&self) -> Option<String> {
@@ -90,6 +94,7 @@ impl<'a> Source<'a> {
     pub(super) fn anchors(&self) -> &Anchors {
         self.anchors.get_or_init(|| match self.media {
             Media::Html => Anchors::scan(self.text()),
+            Media::Xml => self.tree().map(feed::anchors).unwrap_or_default(),
             _ => Anchors::default(),
         })
     }
@@ -97,7 +102,13 @@ impl<'a> Source<'a> {
     /// Resolves a reference as a browser does: against `<base>`, with the query in the page's encoding.
     pub(super) fn resolve(&self, reference: &str) -> Option<Url> {
         let base = self.base.get_or_init(|| {
-            let href = self.anchors().base.as_ref().filter(|href| href.len() <= MAX_BASE_BYTES)?;
+            let href = match self.tree.get().filter(|tree| !tree.is_xml() && self.anchors.get().is_none()) {
+                Some(tree) => {
+                    tree.root().descendants().filter(|node| node.is("base")).find_map(|base| base.attribute("href"))
+                }
+                None => self.anchors().base.as_deref(),
+            };
+            let href = href.filter(|href| href.len() <= MAX_BASE_BYTES)?;
             self.page.url.join(href).ok().filter(|base| !base.cannot_be_a_base())
         });
         let options = Url::options().base_url(Some(base.as_ref().unwrap_or(self.page.url)));
@@ -108,14 +119,43 @@ impl<'a> Source<'a> {
         options.encoding_override(Some(&|query| encode_query(encoding, query))).parse(reference).ok()
     }
 
-    pub(super) fn dom(&self) -> Option<NodeRef<'_>> {
-        matches!(self.media, Media::Html | Media::Xml)
-            .then(|| self.dom.get_or_init(|| dom::build(self.text(), self.page.limits.tree_bytes())).0.root())
+    pub(super) fn is_xml(&self) -> bool {
+        self.media == Media::Xml
     }
 
-    /// How many bytes the DOM holds, if that is not the whole page.
-    pub(super) fn dom_cut_at(&self) -> Option<usize> {
-        self.dom.get().map(|(_, length)| *length).filter(|length| *length < self.text().len())
+    pub(super) fn tree(&self) -> Option<&Tree> {
+        let build = if self.is_xml() { Tree::xml } else { Tree::html };
+        matches!(self.media, Media::Html | Media::Xml)
+            .then(|| self.tree.get_or_init(|| build(self.text(), self.page.limits.tree_bytes())))
+    }
+
+    /// How many bytes the tree holds, if that is not the whole page.
+    pub(super) fn tree_cut_at(&self) -> Option<usize> {
+        self.tree.get()?.cut_at()
+    }
+
+    /// Its links are absolute, and only those that a reader can safely open.
+    pub(super) fn markdown(&self, node: Node, most_bytes: usize) -> String {
+        let is_safe = |url: &Url| matches!(url.scheme(), "http" | "https" | "mailto" | "ftp" | "tel");
+        leveret_markup::markdown(
+            node,
+            &|reference| self.resolve(reference).filter(is_safe).map(String::from),
+            most_bytes,
+        )
+    }
+
+    /// The page's scripts; or all of a response that is one.
+    pub(super) fn scripts(&self) -> impl Iterator<Item = &str> {
+        let markup = if matches!(self.media, Media::Html | Media::Xml) { self.text() } else { "" };
+        let inside = Tags::new(markup.as_bytes()).filter(|tag| tag.is("script"));
+        inside
+            .filter_map(|tag| str::from_utf8(tag.raw_text).ok())
+            .chain((self.media == Media::Text).then(|| self.text()))
+    }
+
+    pub(super) fn meta(&self) -> &Value {
+        self.meta
+            .get_or_init(|| self.page.meta.and_then(|meta| serde_json::from_str(meta.get()).ok()).unwrap_or_default())
     }
 
     /// Any text is tried, since many APIs call their JSON `text/html`.

@@ -3,12 +3,11 @@
 use std::collections::HashSet;
 use std::rc::Rc;
 
-use dom_query::NodeRef;
 use leveret_common::record::Item;
+use leveret_markup::{Kind, Node, text};
 use serde_json::Value;
 
 use super::budget::Budget;
-use super::text;
 
 /// The widest `colspan` that HTML allows.
 const MAX_COLUMNS: usize = 1000;
@@ -40,8 +39,8 @@ impl Row {
 }
 
 /// Reads `element`, or the first table inside it. `None` if there is none, or the budget runs out.
-pub(super) fn read(element: NodeRef, budget: &mut Budget) -> Option<Vec<Item>> {
-    let table = std::iter::once(element).chain(element.descendants_it()).find(|node| node.has_name("table"))?;
+pub(super) fn read(element: Node, budget: &mut Budget) -> Option<Vec<Item>> {
+    let table = element.subtree().find(|node| node.is("table"))?;
     let rows = grid(table, budget)?;
     if let Some(item) = sideways(&rows, budget) {
         return Some(vec![item]);
@@ -66,22 +65,24 @@ pub(super) fn read(element: NodeRef, budget: &mut Budget) -> Option<Vec<Item>> {
     Some(items)
 }
 
-fn grid(table: NodeRef, budget: &mut Budget) -> Option<Vec<Row>> {
-    let mut groups = table.element_children();
-    groups.sort_by_key(|group| (!group.has_name("thead"), group.has_name("tfoot")));
+fn grid(table: Node, budget: &mut Budget) -> Option<Vec<Row>> {
+    let mut groups: Vec<_> = table.children().filter(|node| node.kind() == Kind::Element).collect();
+    groups.sort_by_key(|group| (!group.is("thead"), group.is("tfoot")));
+    // Only XML has rows that stand in no group.
+    groups.extend(table.is_in_xml().then_some(table));
     let mut rows = Vec::new();
     for group in groups {
         // For each column, the cell that covers it and for how many more rows. A span ends with its group.
         let mut spans: Vec<Option<(Rc<Cell>, usize)>> = Vec::new();
-        for row in group.children_it(false).filter(|node| node.has_name("tr")) {
+        for row in group.children().filter(|node| node.is("tr")) {
             let mut column = 0;
-            for node in row.children_it(false).filter(|node| node.has_name("td") || node.has_name("th")) {
+            for node in row.children().filter(|node| node.is("td") || node.is("th")) {
                 column += spans.iter().skip(column).take_while(|span| span.is_some()).count();
                 let end = (column + span(node, "colspan").clamp(1, MAX_COLUMNS)).min(MAX_COLUMNS);
                 let height = Some(span(node, "rowspan")).filter(|height| *height > 0).unwrap_or(usize::MAX);
-                let text = text::of_element(node);
+                let text = node.text();
                 budget.spend(text.len())?;
-                let cell = Rc::new(Cell { text: text::collapse(&text), is_heading: node.has_name("th") });
+                let cell = Rc::new(Cell { text: text::collapse(&text), is_heading: node.is("th") });
                 spans.resize(spans.len().max(end), None);
                 spans[column..end].fill(Some((cell, height)));
                 column = end;
@@ -92,15 +93,15 @@ fn grid(table: NodeRef, budget: &mut Budget) -> Option<Vec<Row>> {
                 *span = span.take().filter(|(_, left)| *left > 1).map(|(cell, left)| (cell, left - 1));
             }
             if column > 0 {
-                rows.push(Row { slots, in_head: group.has_name("thead") });
+                rows.push(Row { slots, in_head: group.is("thead") });
             }
         }
     }
     Some(rows)
 }
 
-fn span(cell: NodeRef, name: &str) -> usize {
-    let value = cell.attr(name).unwrap_or_default();
+fn span(cell: Node, name: &str) -> usize {
+    let value = cell.attribute(name).unwrap_or_default();
     value.trim().split(|c: char| !c.is_ascii_digit()).next().and_then(|digits| digits.parse().ok()).unwrap_or(1)
 }
 

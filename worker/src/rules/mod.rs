@@ -1,23 +1,23 @@
 //! The `[[follow]]` and `[[extract]]` rules of the settings file, checked and compiled. `page` applies them.
 
-mod css;
+mod entry;
+mod field;
 mod load;
-mod path;
+mod lookup;
 mod setting;
 #[cfg(test)]
 mod tests;
 
 use std::cmp::Reverse;
-use std::sync::Arc;
 
 use leveret_common::task::host_of;
 use regex::Regex;
 use url::Url;
 
-pub(crate) use self::css::{Css, Take};
-use self::path::JsonPath;
+pub(crate) use self::field::{DateForm, DateOrder, Field, Kind, Origin};
+pub(crate) use self::lookup::{Lookup, Query, Within};
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(crate) struct Rules {
     /// `--follow` with no rules is one rule with no keys.
     pub follow: Vec<FollowRule>,
@@ -36,7 +36,7 @@ impl Rules {
 
     /// Whether any rule looks into a page with a selector or a path.
     pub(crate) fn selects(&self) -> bool {
-        self.extracts() || self.follow.iter().any(|rule| rule.select.is_some())
+        self.extracts() || self.follow.iter().any(|rule| !rule.takes_any_link())
     }
 
     /// The rules as text that is the same whatever the file's comments and layout.
@@ -50,18 +50,32 @@ impl Rules {
     }
 }
 
-#[derive(Debug)]
-pub(crate) enum Query {
-    Css(Css),
-    Json(JsonPath),
+/// What a follow rule makes of the values that it selects.
+#[derive(Default)]
+pub(crate) enum Leads {
+    /// They are links.
+    #[default]
+    Straight,
+    /// Each takes the place of `{}`.
+    Template(String),
+    /// The same request again, with this parameter set to the first.
+    Cursor(String),
+    /// The same request again, if there is any, with this parameter counted on.
+    Count { param: String, start: i64, step: i64 },
+    /// It selects none, but follows the `Link` header of this relation.
+    Header(String),
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(crate) struct FollowRule {
     pub on: Option<String>,
-    pub select: Option<Query>,
+    pub each: Option<Lookup>,
+    pub select: Option<Lookup>,
+    pub leads: Leads,
+    /// What joins the link's `meta`.
+    pub carry: Vec<Field>,
     pub priority: u8,
-    pub label: String,
+    pub label: Option<String>,
     pub ignores_nofollow: bool,
     matches: Vec<Regex>,
     deny: Vec<Regex>,
@@ -70,6 +84,11 @@ pub(crate) struct FollowRule {
 }
 
 impl FollowRule {
+    /// Such a rule needs no tree.
+    pub(crate) fn takes_any_link(&self) -> bool {
+        self.each.is_none() && self.select.is_none() && self.carry.is_empty() && matches!(self.leads, Leads::Straight)
+    }
+
     pub(crate) fn has_in_scope(&self, url: &Url, seed_host: &str) -> bool {
         if self.domains.is_empty() { is_same_site(host_of(url), seed_host) } else { self.names(host_of(url)) }
     }
@@ -89,11 +108,11 @@ impl FollowRule {
     }
 }
 
-#[derive(Debug)]
 pub(crate) struct ExtractRule {
+    pub name: Option<String>,
     pub on: Option<String>,
     pub matches: Vec<Regex>,
-    pub each: Option<Query>,
+    pub each: Option<Lookup>,
     /// In the order of the file.
     pub fields: Vec<Field>,
 }
@@ -102,35 +121,6 @@ impl ExtractRule {
     pub(crate) fn applies(&self, url: &Url, label: &str) -> bool {
         self.on.as_ref().is_none_or(|on| on == label) && admits(&self.matches, url)
     }
-}
-
-#[derive(Debug)]
-pub(crate) struct Field {
-    pub name: Arc<str>,
-    pub query: Query,
-    /// The `@type` of the JSON-LD objects that the query is a path into.
-    pub json_ld: Option<String>,
-    pub kind: Option<Kind>,
-    pub regex: Option<Regex>,
-    pub decimal: Option<char>,
-    pub all: bool,
-    pub required: bool,
-}
-
-impl Field {
-    /// Whether a JSON value is kept as it is.
-    pub(crate) fn is_verbatim(&self) -> bool {
-        self.kind.is_none() && self.regex.is_none()
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
-    Text,
-    Number,
-    Url,
-    Html,
-    Table,
 }
 
 fn admits(patterns: &[Regex], url: &Url) -> bool {

@@ -24,6 +24,16 @@ impl Setting {
         if let Self::Scalar(value) = self { Some(value) } else { None }
     }
 
+    pub(super) fn to_json(&self) -> Value {
+        match self {
+            Self::Scalar(value) => value.clone(),
+            Self::List(list) => list.iter().map(|member| member.get_ref().to_json()).collect(),
+            Self::Table(entries) => {
+                entries.iter().map(|(key, value)| (key.clone(), value.get_ref().to_json())).collect()
+            }
+        }
+    }
+
     /// The same for every way to write one rule. Only the order of fields counts, since it is that of the columns.
     pub(super) fn canonical(&self) -> Value {
         match self {
@@ -38,7 +48,12 @@ impl Setting {
                     table => json!([name, table.canonical()]),
                 };
                 let entry = |(key, value): &(String, Spanned<Self>)| match value.get_ref() {
-                    Self::Table(fields) if key == "fields" => (key.clone(), fields.iter().map(field).collect()),
+                    Self::Table(fields) if key == "fields" || key == "carry" => {
+                        (key.clone(), fields.iter().map(field).collect())
+                    }
+                    value if ["value", "default", "start"].contains(&key.as_str()) => {
+                        (key.clone(), json!([value.to_json()]))
+                    }
                     value => (key.clone(), value.canonical()),
                 };
                 let is_set = |(key, value): &(String, Value)| *value != (key == "nofollow") && *value != 0;
@@ -62,7 +77,7 @@ impl<'de> Visitor<'de> for SettingVisitor {
     type Value = Setting;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a string, a whole number, true, false, a list or a table")
+        f.write_str("a string, a number, true, false, a list or a table")
     }
 
     fn visit_bool<E>(self, value: bool) -> Result<Setting, E> {
@@ -70,6 +85,10 @@ impl<'de> Visitor<'de> for SettingVisitor {
     }
 
     fn visit_i64<E>(self, value: i64) -> Result<Setting, E> {
+        Ok(Setting::Scalar(value.into()))
+    }
+
+    fn visit_f64<E>(self, value: f64) -> Result<Setting, E> {
         Ok(Setting::Scalar(value.into()))
     }
 

@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use leveret_common::settings::SettingsFile;
 
 use super::*;
@@ -15,7 +17,22 @@ fn a_bad_rule_names_its_line() {
         (follow("select = 'a['"), "not a CSS selector"),
         (follow("select = 'a::txt'"), "not a CSS selector"),
         (follow("select = 'a,'"), "not a CSS selector"),
-        (follow("select = '//a'"), "--exec"),
+        (follow("select = '//a[@x'"), "not XPath 1.0: expected `]`"),
+        (follow("select = '//a::text'"), "XPath writes `/text()`"),
+        (follow("select = 'a/@href'"), "XPath starts with"),
+        (follow("xpath = 'lower-case(a)'"), "no function `lower-case`"),
+        (follow("url = '/items/'"), "`{}`"),
+        (follow("step = 1"), "needs `param`"),
+        (follow("param = 'page'"), "needs `select`"),
+        (follow("carry = { a = { selct = 'b' } }"), "did you mean `select`?"),
+        (field("{ select = 'p', xpath = '//p' }"), "only one of"),
+        (field("{ select = 'p', date_order = 'dmy' }"), "needs `type = \"date"),
+        (field("{ select = 'p', type = 'date', format = '%Q' }"), "is not a format"),
+        (field("{ each = 'li' }"), "has no fields"),
+        (field("{ each = 'li', fields.a = '$.a' }"), "`json`"),
+        (field("{ json = 'script', select = 'p' }"), "must be a path"),
+        (field("{ select = '//p/@id', type = 'markdown' }"), "needs an element"),
+        (field("'$..a[?@.* == 1]'"), "many values"),
         (follow("deny = ['a', '(']"), "unclosed group"),
         (follow("priority = 11"), "from 0 to 10"),
         (follow("priority = 1.5"), "a whole number"),
@@ -32,7 +49,7 @@ fn a_bad_rule_names_its_line() {
         (field("'$.a['"), "not a JSON path"),
         (field("3"), "must be a string"),
     ] {
-        let error = load(&text, false).unwrap_err().to_string();
+        let error = load(&text, false).err().unwrap().to_string();
         assert!(error.starts_with("leveret.toml:4: ") && error.contains(cause), "{text}\n{error}");
     }
 }
@@ -54,6 +71,8 @@ fn the_digest_follows_meaning_and_not_layout() {
     assert_eq!(digest(plain), digest(other));
     assert_ne!(digest(plain), digest(&plain.replace("h2", "h3")));
     assert_ne!(digest(plain), digest(&plain.replace("b = 'h1'\na = 'h2'", "a = 'h2'\nb = 'h1'")));
+    assert_ne!(digest(plain), digest(&plain.replace("'h2'", "{ select = 'h2', default = 0 }")));
+    assert_ne!(digest(plain), digest(&format!("{plain}\n[namespaces]\ng = 'urn:g'")));
     assert_ne!(digest(""), load("", true).unwrap().digest());
 }
 

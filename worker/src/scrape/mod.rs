@@ -1,7 +1,9 @@
 //! Turns a response, wherever it came from, into a record and the tasks to follow. A worker and `try` both run this.
 
+mod pdf;
 mod record;
 
+use std::mem::take;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,7 +12,6 @@ use std::time::Duration;
 use anyhow::ensure;
 use leveret_common::Error;
 use leveret_common::record::{Failure, Reason, Record, StoredFile};
-use leveret_common::settings::SettingsFile;
 use leveret_common::text::without_user;
 use leveret_fetch::{FetchError, Response};
 use url::Url;
@@ -27,7 +28,7 @@ use crate::stop::{Retry, Stop};
 /// A page up to this size is short work.
 const QUICK_BYTES: u64 = 48 * 1024;
 /// The tree of a page up to this size is small, whatever its markup.
-const SMALL_BYTES: u64 = 256 * 1024;
+const SMALL_BYTES: u64 = 512 * 1024;
 /// `<a href=xy>`
 const SHORTEST_LINK: u64 = 11;
 /// So many first pages are examined for being an empty shell, and then one in so many.
@@ -65,17 +66,24 @@ pub(crate) struct Findings<T> {
 impl Scraper {
     pub(crate) async fn new(
         options: &PageOptions,
-        file: &SettingsFile,
+        rules: Rules,
         crawl: Option<String>,
         handler: Option<Arc<dyn Handler>>,
     ) -> anyhow::Result<Self> {
-        let rules = Rules::load(file, options.follow)?;
         let saves = |part| options.save.contains(&part);
         ensure!(!saves(Save::None) || options.save.len() == 1, "--save takes either `none` or a list of parts");
         let body = saves(Save::Body) || options.save.is_empty() && !rules.extracts();
         Ok(Self {
             parser: Parser::start(options, handler).await?,
-            saves: Wants { body, text: saves(Save::Text), links: saves(Save::Links), ..Wants::default() },
+            saves: Wants {
+                body,
+                text: saves(Save::Text),
+                links: saves(Save::Links),
+                markdown: saves(Save::Markdown),
+                article: saves(Save::Article),
+                structured: saves(Save::Structured),
+                ..Wants::default()
+            },
             limits: Limits::new(options),
             saves_headers: saves(Save::Headers),
             pages: AtomicU64::new(0),
@@ -85,9 +93,9 @@ impl Scraper {
         })
     }
 
-    /// Its notes will name each link that is not followed.
-    pub(crate) fn listing_dropped(self) -> Self {
-        Self { saves: Wants { dropped: true, ..self.saves }, ..self }
+    /// Its notes will name each link that is not followed, and say why fields are empty.
+    pub(crate) fn explaining(self) -> Self {
+        Self { saves: Wants { explained: true, ..self.saves }, ..self }
     }
 
     /// Lets the parser's processes end in their own time.
@@ -106,19 +114,32 @@ impl Scraper {
         self.rules.follows() || self.parser.is_some()
     }
 
-    /// The bytes of the body that are read. Rules and parsers read JSON too, so that is both stored and read.
+    fn builds_trees(&self) -> bool {
+        self.rules.selects() || self.saves.markdown || self.saves.article || self.saves.structured
+    }
+
+    fn reads_pdfs(&self) -> bool {
+        self.saves.text || self.saves.markdown || self.saves.article
+    }
+
+    /// The bytes of the body that are read. JSON and PDFs can be both stored and read.
     fn readable(&self, Fetched { response, file, .. }: Fetched) -> u64 {
         let is_json = || response.header("content-type").is_some_and(|kind| kind.contains("json"));
-        if file.is_none() || self.is_itemized() && is_json() { response.body.len() } else { 0 }
+        let is_pdf = || response.body.start(8).is_ok_and(|start| pdf::is_pdf(&start));
+        let is_read = file.is_none()
+            || (self.is_itemized() || self.rules.selects()) && is_json()
+            || self.reads_pdfs() && is_pdf();
+        if is_read { response.body.len() } else { 0 }
     }
 
     /// About how much memory it takes to scrape the page.
     pub(crate) async fn memory_for(&self, page: Fetched<'_>) -> u64 {
         let size = self.readable(page);
-        let is_parsed = self.is_itemized() || self.rules.follows() || self.saves.text || self.saves.links;
+        let is_parsed =
+            self.is_itemized() || self.rules.follows() || self.saves.text || self.saves.links || self.builds_trees();
         let mut tree = if is_parsed { 6 * size } else { 0 };
-        if size > SMALL_BYTES && self.rules.selects() {
-            let counted = cpu::run(|| page.response.body.reader().and_then(page::tree_bytes)).await;
+        if size > SMALL_BYTES && self.builds_trees() {
+            let counted = cpu::run(|| page.response.body.reader().and_then(leveret_markup::tree_bytes)).await;
             tree = tree.max(counted.unwrap_or(0).min(self.limits.tree_bytes() as u64));
         }
         let links = if self.may_find_tasks() { (size / SHORTEST_LINK).min(self.limits.links as u64) } else { 0 };
@@ -140,11 +161,15 @@ impl Scraper {
         // No link or item may get the password of the page's URL.
         let url = &job.target.url;
         let bare = url.password().and_then(|_| Url::parse(&without_user(url.as_str())).ok());
+        let link_header = self.rules.follows().then(|| response.joined("link", ", ")).flatten();
         let page = Page {
             url: bare.as_ref().unwrap_or(url),
             content_type: response.header("content-type"),
             robots_tag: response.robots_tag.as_deref(),
+            link_header: link_header.as_deref(),
             body: &body,
+            sent: &job.task.body,
+            meta: job.task.meta.as_deref(),
             label: &job.task.label,
             scope: job.scope(),
             limits: self.limits,
@@ -154,7 +179,7 @@ impl Scraper {
         let examined = self.parser.is_none() && (number < ALL_EXAMINED || number.is_multiple_of(ALL_EXAMINED));
         let wants = Wants { body: self.saves.body || self.parser.is_some(), examined, ..self.saves };
         // Selectors can take long on a page of any size.
-        let (mut parsed, failure) = cpu::run_if(is_large || self.parser.is_some() || self.rules.selects(), || {
+        let (mut parsed, failure) = cpu::run_if(is_large || self.parser.is_some() || self.builds_trees(), || {
             page::parse(&page, &self.rules, wants)
         })
         .await;
@@ -162,7 +187,14 @@ impl Scraper {
         if let Some(failure) = failure {
             return Err(Stop::for_good(failure));
         }
-        let mut found: Vec<Found> = parsed.follow.drain(..).map(Found::from).collect();
+        if self.reads_pdfs()
+            && pdf::is_pdf(&body)
+            && let Some(text) = Box::pin(pdf::text(&body, self.limits, notes)).await?
+        {
+            parsed.add_text(text, wants);
+        }
+        let mut found: Vec<Found> =
+            take(&mut parsed.follow).into_iter().map(|link| Found::of_link(link, &job.task)).collect();
         if let Some(parser) = &self.parser {
             let record = self.page_record(fetched, &parsed, (file.is_none() || size > 0).then_some(&body));
             let (items, tasks) = Box::pin(parser.ask(&record, &response.headers, &body, page.url)).await?;

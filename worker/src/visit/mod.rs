@@ -157,7 +157,9 @@ impl Visitor {
         let most = self.options.page.max_redirects;
         let from = if response.is_success() && !is_ban {
             let cap = self.fetcher.cap(Purpose::Page);
-            cpu::run_if(response.is_encoded(), || response.decode(cap)).await?;
+            if response.is_encoded() {
+                cpu::run_last(|| response.decode(cap)).await?;
+            }
             let Some(next) = refresh(&job.target.url, &response).filter(|_| most > 0) else {
                 return Ok(Some(Visited { response, slot }));
             };

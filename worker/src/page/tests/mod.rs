@@ -2,7 +2,10 @@
 
 mod extracting;
 mod following;
+mod nesting;
+mod paging;
 mod reading;
+mod saving;
 mod sites;
 
 use leveret_common::settings::SettingsFile;
@@ -18,7 +21,10 @@ fn html(body: &(impl AsRef<[u8]> + ?Sized)) -> Page<'_> {
         url: &URL,
         content_type,
         robots_tag: None,
+        link_header: None,
         body,
+        sent: "",
+        meta: None,
         label: "",
         scope: "shop.example",
         follow: true,
@@ -31,8 +37,11 @@ fn rules(settings: &str) -> Rules {
 }
 
 fn read<'a>(page: Page<'a>, settings: &str) -> Parsed<'a> {
-    let (parsed, failure) =
-        parse(&page, &rules(settings), Wants { body: true, text: true, links: true, dropped: true, examined: true });
+    let (parsed, failure) = parse(
+        &page,
+        &rules(settings),
+        Wants { body: true, text: true, links: true, explained: true, examined: true, ..Wants::default() },
+    );
     assert_eq!(failure, None);
     parsed
 }

@@ -38,9 +38,15 @@ fn the_film_table_is_read_cell_for_cell() {
 fn the_example_rules_read_the_example_shop() {
     let shop = Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples/shop");
     let settings = std::fs::read_to_string(shop.join("leveret.toml")).unwrap();
-    let mut queue = VecDeque::from([Link { url: URL.join("/").unwrap(), priority: 0, label: String::new() }]);
+    let mut queue = VecDeque::from([Link {
+        url: URL.join("/").unwrap(),
+        priority: 0,
+        label: String::new(),
+        meta: None,
+        repeat: Repeat::Nothing,
+    }]);
     let (mut priorities, mut gone, mut items) = (BTreeMap::new(), Vec::new(), Vec::new());
-    while let Some(Link { url, priority, label }) = queue.pop_front() {
+    while let Some(Link { url, priority, label, .. }) = queue.pop_front() {
         if priorities.insert(url.path().to_owned(), priority).is_some() {
             continue;
         }

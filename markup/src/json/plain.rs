@@ -1,6 +1,9 @@
-//! Paths into JSON, such as `$.offers[0].price`.
+//! Paths of only keys, indexes and `*`, such as `$.offers[0].price`.
 
 use serde_json::Value;
+
+use super::as_list;
+use crate::effort::Effort;
 
 #[derive(Debug)]
 enum Step {
@@ -11,9 +14,9 @@ enum Step {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct JsonPath(Vec<Step>);
+pub(super) struct Plain(Vec<Step>);
 
-impl JsonPath {
+impl Plain {
     pub(super) fn parse(text: &str) -> Option<Self> {
         let mut rest = text.trim().strip_prefix('$')?;
         let mut steps = Vec::new();
@@ -26,11 +29,12 @@ impl JsonPath {
     }
 
     /// A key steps into each member of a list, and a lone value is a list of one: JSON-LD writes `offers` either way.
-    pub(crate) fn find<'v>(&self, root: &'v Value) -> Vec<&'v Value> {
+    pub(super) fn find<'v>(&self, root: &'v Value, effort: &Effort) -> Vec<&'v Value> {
         self.0.iter().fold(vec![root], |values, step| {
             let mut next = Vec::new();
             for value in values {
                 let list = as_list(value);
+                effort.spend(if matches!(step, Step::Index(_)) { 1 } else { 4 * list.len() });
                 match (step, value) {
                     (Step::Key(key), _) => next.extend(list.iter().filter_map(|member| member.get(key))),
                     (Step::Index(index @ 0..), _) => next.extend(list.get(index.unsigned_abs())),
@@ -43,19 +47,9 @@ impl JsonPath {
         })
     }
 
-    /// As `find`, but a path that ends on a list gives its members, and nulls are left out.
-    pub(crate) fn members<'v>(&self, root: &'v Value) -> Vec<&'v Value> {
-        let found = self.find(root).into_iter();
-        match self.0.last() {
-            // These are members already, even if they are lists themselves.
-            Some(Step::Every) => found.filter(|value| !value.is_null()).collect(),
-            _ => found.flat_map(as_list).filter(|value| !value.is_null()).collect(),
-        }
+    pub(super) fn ends_in_members(&self) -> bool {
+        matches!(self.0.last(), Some(Step::Every))
     }
-}
-
-fn as_list(value: &Value) -> &[Value] {
-    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
 }
 
 fn next_step(text: &str) -> Option<(Step, &str)> {

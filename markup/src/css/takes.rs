@@ -1,6 +1,4 @@
-//! CSS selectors, with Scrapy's `::text` and `::attr(name)` at the end.
-
-use dom_query::Matcher;
+//! Scrapy's `::text` and `::attr(name)`, at the end of a CSS selector.
 
 /// What a selector takes from an element that it matches.
 #[derive(Debug, PartialEq, Eq)]
@@ -16,41 +14,11 @@ pub(crate) enum Take {
     InnerAttribute(String),
 }
 
-#[derive(Debug)]
-pub(crate) struct Css {
-    /// Matches what any of the parts does.
-    pub matcher: Matcher,
-    /// The selectors of a list such as `h1::text, img::attr(alt)`, joined where they take the same.
-    parts: Vec<(Matcher, Take)>,
-}
-
-impl Css {
-    pub(super) fn parse(text: &str) -> Option<Self> {
-        let mut groups: Vec<(String, Take)> = Vec::new();
-        let mut start = 0;
-        for end in outside_brackets(text).filter(|at| text[*at..].starts_with(',')).chain([text.len()]) {
-            let (selector, take) = split_ending(text[start..end].trim())?;
-            match groups.iter_mut().find(|(_, other)| *other == take) {
-                Some((list, _)) => *list = format!("{list}, {selector}"),
-                None => groups.push((selector.to_owned(), take)),
-            }
-            start = end + 1;
-        }
-        let lists: Vec<&str> = groups.iter().map(|(list, _)| list.as_str()).collect();
-        let matcher = Matcher::new(&lists.join(", ")).ok()?;
-        let parts = groups.into_iter().map(|(list, take)| Some((Matcher::new(&list).ok()?, take)));
-        Some(Self { matcher, parts: parts.collect::<Option<_>>()? })
-    }
-
-    /// What to take from an element that `matcher` matched, and of which `is_match` can say what else does.
-    pub(crate) fn takes(&self, is_match: impl Fn(&Matcher) -> bool) -> impl Iterator<Item = &Take> {
-        let parts = self.parts.iter().filter(move |(matcher, _)| self.parts.len() == 1 || is_match(matcher));
-        parts.map(|(_, take)| take)
-    }
-
-    pub(super) fn takes_elements(&self) -> bool {
-        self.parts.iter().all(|(_, take)| *take == Take::Element)
-    }
+/// Each member of a list such as `h1::text, img::attr(alt)`: its selector, and what it takes.
+pub(crate) fn split(text: &str) -> Option<Vec<(&str, Take)>> {
+    let mut start = 0;
+    let ends = outside_brackets(text).filter(|at| text[*at..].starts_with(',')).chain([text.len()]);
+    ends.map(|end| split_ending(text[std::mem::replace(&mut start, end + 1)..end].trim())).collect()
 }
 
 fn split_ending(part: &str) -> Option<(&str, Take)> {
@@ -68,7 +36,6 @@ fn split_ending(part: &str) -> Option<(&str, Take)> {
         if name.is_empty() || name.contains([' ', '(', ')']) {
             return None;
         }
-        // The parser gives HTML attributes in lower case.
         if is_inner {
             Take::InnerAttribute(name.to_ascii_lowercase())
         } else {

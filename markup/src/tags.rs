@@ -5,7 +5,7 @@ use memchr::{memchr, memchr_iter, memmem};
 const RAW_TEXT: [&str; 8] = ["script", "style", "title", "textarea", "xmp", "iframe", "noembed", "noframes"];
 
 #[derive(Clone, Copy)]
-pub(super) struct Tag<'a> {
+pub struct Tag<'a> {
     /// Empty for a comment or a doctype.
     pub name: &'a [u8],
     pub closing: bool,
@@ -20,37 +20,37 @@ pub(super) struct Tag<'a> {
 }
 
 impl<'a> Tag<'a> {
-    pub(super) fn is(&self, name: &str) -> bool {
+    pub fn is(&self, name: &str) -> bool {
         self.name.eq_ignore_ascii_case(name.as_bytes())
     }
 
-    pub(super) fn is_any(&self, names: &[&str]) -> bool {
+    pub fn is_any(&self, names: &[&str]) -> bool {
         names.iter().any(|name| self.is(name))
     }
 
-    pub(super) fn pairs(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
+    pub fn pairs(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
         let mut rest = self.attributes;
         std::iter::from_fn(move || next_attribute(&mut rest))
     }
 
-    pub(super) fn attribute(&self, name: &str) -> Option<&'a [u8]> {
+    pub fn attribute(&self, name: &str) -> Option<&'a [u8]> {
         self.pairs().find(|(key, _)| key.eq_ignore_ascii_case(name.as_bytes())).map(|(_, value)| value)
     }
 }
 
-pub(super) struct Tags<'a> {
+pub struct Tags<'a> {
     html: &'a [u8],
     at: usize,
     skips_raw_text: bool,
 }
 
 impl<'a> Tags<'a> {
-    pub(super) fn new(html: &'a [u8]) -> Self {
+    pub fn new(html: &'a [u8]) -> Self {
         Self { html, at: 0, skips_raw_text: true }
     }
 
     /// Sees tags inside scripts too, as a browser's search for the charset does.
-    pub(super) fn prescan(html: &'a [u8]) -> Self {
+    pub fn prescan(html: &'a [u8]) -> Self {
         Self { html, at: 0, skips_raw_text: false }
     }
 
@@ -101,26 +101,28 @@ impl<'a> Iterator for Tags<'a> {
     }
 }
 
-fn end_tag(html: &[u8], name: &[u8]) -> Option<usize> {
-    memmem::find_iter(html, b"</").find(|at| {
-        html[at + 2..].split_at_checked(name.len()).is_some_and(|(found, rest)| {
-            found.eq_ignore_ascii_case(name) && rest.first().is_some_and(|byte| ends_name(*byte))
-        })
+pub(crate) fn end_tag(html: &[u8], name: &[u8]) -> Option<usize> {
+    memmem::find_iter(html, b"</").find(|at| starts_with_name(&html[at + 2..], name))
+}
+
+pub(crate) fn starts_with_name(html: &[u8], name: &[u8]) -> bool {
+    html.split_at_checked(name.len()).is_some_and(|(found, rest)| {
+        found.eq_ignore_ascii_case(name) && rest.first().is_some_and(|byte| ends_name(*byte))
     })
 }
 
-fn ends_name(byte: u8) -> bool {
+pub(crate) fn ends_name(byte: u8) -> bool {
     byte.is_ascii_whitespace() || byte == b'/' || byte == b'>'
 }
 
-pub(super) fn take_until<'a>(rest: &mut &'a [u8], stop: impl Fn(u8) -> bool) -> &'a [u8] {
+pub fn take_until<'a>(rest: &mut &'a [u8], stop: impl Fn(u8) -> bool) -> &'a [u8] {
     let (taken, after) = rest.split_at(rest.iter().position(|byte| stop(*byte)).unwrap_or(rest.len()));
     *rest = after;
     taken
 }
 
 /// Leaves `rest` at the `>`, or empty, once there are no more.
-fn next_attribute<'a>(rest: &mut &'a [u8]) -> Option<(&'a [u8], &'a [u8])> {
+pub(crate) fn next_attribute<'a>(rest: &mut &'a [u8]) -> Option<(&'a [u8], &'a [u8])> {
     take_until(rest, |byte| !byte.is_ascii_whitespace() && byte != b'/');
     rest.first().filter(|byte| **byte != b'>')?;
     let from = *rest;

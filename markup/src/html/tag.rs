@@ -1,0 +1,77 @@
+//! Reads one tag. Its attributes go straight into the draft, and the tree builder gets only those that it looks at.
+
+use std::borrow::Cow;
+
+use html5ever::tokenizer::{Tag, TagKind};
+use html5ever::{Attribute, LocalName, QualName, local_name, ns};
+
+use super::Reader;
+use super::sink::receipt;
+use crate::draft::Draft;
+use crate::tags::{ends_name, next_attribute, take_until};
+use crate::tree::Span;
+
+/// So many attributes of a drawing's element get their capitals back.
+const MAX_SHOWN: usize = 100;
+
+fn lowered(name: &str) -> Cow<'_, str> {
+    if name.bytes().any(|byte| byte.is_ascii_uppercase()) { name.to_ascii_lowercase().into() } else { name.into() }
+}
+
+/// The builder reopens these after a block, but no more than three that are alike.
+pub(super) fn is_formatting(name: &LocalName) -> bool {
+    matches!(
+        &**name,
+        "b" | "big" | "code" | "em" | "font" | "i" | "nobr" | "s" | "small" | "strike" | "strong" | "tt" | "u"
+    )
+}
+
+impl<'s> Reader<'s> {
+    /// `None` if the page ends within the tag, or the tree has no room for it.
+    pub(super) fn tag(&mut self) -> Option<Tag> {
+        let whole = self.rest;
+        // Every part ends at an ASCII character, so it is whole text.
+        let text = |part: &[u8]| {
+            let start = (part.as_ptr() as usize).wrapping_sub(whole.as_ptr() as usize);
+            if part.is_empty() { "" } else { &whole[start..start + part.len()] }
+        };
+        let kind = if whole.starts_with("</") { TagKind::EndTag } else { TagKind::StartTag };
+        let mut rest = &whole.as_bytes()[if kind == TagKind::EndTag { 2 } else { 1 }..];
+        let mut draft = self.builder.sink.draft.borrow_mut();
+        let name = draft.name(&self.without_nulls(lowered(text(take_until(&mut rest, ends_name)))));
+        let (first, after_name, mut after_last) = (draft.attributes.len(), rest, rest);
+        while let Some((key, value)) = next_attribute(&mut rest) {
+            after_last = rest;
+            if kind == TagKind::StartTag {
+                let value = self.without_nulls(htmlize::unescape_attribute(text(value)));
+                draft.add_attribute(&self.without_nulls(lowered(text(key))), &value);
+            }
+            if draft.is_full() {
+                return None;
+            }
+        }
+        let (self_closing, is_whole) = (after_last[..after_last.len() - rest.len()].ends_with(b"/"), !rest.is_empty());
+        self.rest = text(rest.get(1..).unwrap_or_default());
+        let (mut span, mut attrs) = (draft.attributes_since(first), Vec::new());
+        if span.start < span.end {
+            if is_formatting(&name) {
+                span = *self.formatting.entry(text(&after_name[..after_name.len() - after_last.len()])).or_insert(span);
+            }
+            attrs.push(receipt(span));
+            if matches!(name, local_name!("input") | local_name!("svg") | local_name!("math")) || self.is_in_drawing() {
+                attrs.extend(shown(&draft, span));
+            }
+        }
+        is_whole.then_some(Tag { kind, name, self_closing, attrs, had_duplicate_attributes: false })
+    }
+}
+
+/// The attributes that the builder may know by name. It reads the values of `type` and `encoding`.
+fn shown<'d>(draft: &'d Draft, span: Span) -> impl Iterator<Item = Attribute> + 'd {
+    draft.attributes[span.range()].iter().take(MAX_SHOWN).filter_map(|attribute| {
+        let name = &draft.strings[attribute.name.range()];
+        let local = if name.len() < 8 { name.into() } else { LocalName::try_static(name)? };
+        let value = if matches!(name, "type" | "encoding") { &draft.strings[attribute.value.range()] } else { "" };
+        Some(Attribute { name: QualName::new(None, ns!(), local), value: value.into() })
+    })
+}
