@@ -4,6 +4,7 @@ import argparse
 import json
 import math
 import os
+import re
 import shutil
 import statistics
 import time
@@ -17,16 +18,23 @@ import redis
 
 from chart import draw
 from contenders import CONTENDERS
-from stage import LINKED_PAGES, ROWS, TITLE, Stage, cpu_seconds, peak_megabytes, staged
+from peers.real import item
+from stage import LINKED_PAGES, REAL_PAGES, ROWS, TITLE, Stage, cpu_seconds, peak_megabytes, staged
 
 WORKLOADS = {
     "fast": "17 KB pages on 200 hosts",
     "slow": "the same, answered after 100 ms",
     "links": "following 50 links a page",
     "rules": "rules on 200 KB pages",
+    "real": "rules on real pages, gzipped and over TLS",
 }
-URLS = {"fast": 100_000, "slow": 100_000, "links": LINKED_PAGES, "rules": 10_000}
+URLS = {"fast": 100_000, "slow": 100_000, "links": LINKED_PAGES, "rules": 20_000, "real": 40_000}
 Figures = dict[str, float]
+
+
+def unspaced(items: object) -> str:
+    """Leveret collapses white space, and the peer is spared that."""
+    return re.sub(r"\\[nrt]|\s", "", json.dumps(items, ensure_ascii=False))
 
 
 class Results:
@@ -52,7 +60,12 @@ class Results:
         # scrapy-redis does not dedupe a start URL, so it fetches that one again through a link.
         assert len(lines) - len(seen) <= (workload == "links"), "a URL was fetched twice"
         assert workload != "links" or len(seen) == len(urls), "a page was missed"
-        assert all(line["title"] == TITLE for line in lines), "a wrong title"
+        if workload == "real":
+            expected = [unspaced([item(page.read_bytes())]) for page in REAL_PAGES]
+            assert all(unspaced(line["items"]) == expected[int(line["url"].split("/")[4])] for line in lines), (
+                "wrong items"
+            )
+        assert workload == "real" or all(line["title"] == TITLE for line in lines), "a wrong title"
         items = [{"name": f"Tea {row}", "price": row + 0.5} for row in range(ROWS)]
         assert workload != "rules" or all(line["items"] == items for line in lines), "wrong items"
         return sorted(line.get("at") or datetime.fromisoformat(line["fetched_at"]).timestamp() for line in lines)
@@ -64,9 +77,9 @@ def measure(stage: Stage, name: str, workload: str, seconds: float) -> Figures:
     shutil.rmtree(results.folder, ignore_errors=True)
     results.folder.mkdir()
     urls = [stage.url(workload, number, 1 if workload == "links" else 200) for number in range(URLS[workload])]
-    if name != "Leveret" and workload in ("fast", "slow"):
+    if name != "Leveret" and workload in ("fast", "slow", "real"):
         # A peer is stopped before it gets this far, and filling its queue is slow.
-        urls = urls[: int(seconds * 4000)]
+        urls = urls[: int(seconds * (1500 if workload == "real" else 4000))]
     workers = CONTENDERS[name].start(stage, workload, urls[:1] if workload == "links" else urls)
     parts = {service: [process] for service, process in stage.services.items()} | {"worker": workers}
 
@@ -81,7 +94,7 @@ def measure(stage: Stage, name: str, workload: str, seconds: float) -> Figures:
 
     await_results()
     early, before, memory = results.count, used(), 0.0
-    is_timed = workload == "rules" or name != "Leveret" and workload != "links"
+    is_timed = workload in ("rules", "real") or name != "Leveret" and workload != "links"
     end = time.monotonic() + seconds if is_timed else math.inf
     while results.count < len(urls) + (name == "scrapy-redis" and workload == "links") and time.monotonic() < end:
         time.sleep(0.1)
@@ -144,6 +157,9 @@ def main() -> None:
     panels = {}
     with staged() as stage:
         for workload in options.workload or [*WORKLOADS, "enqueue"]:
+            if workload == "real" and not REAL_PAGES:
+                print("\nreal pages: skipped, since ../shared/data/articles is not there")
+                continue
             able = [name for name, one in CONTENDERS.items() if workload in one.workloads] or ["Leveret", "pika"]
             runs: dict[str, list[Figures]] = {name: [] for name in able if name in (options.contender or able)}
             # Contenders take turns, so that a machine that slows down slows them all.

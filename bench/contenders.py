@@ -18,6 +18,16 @@ RULES = """
 each = "li.row"
 fields = { name = "h2::text", price = { select = ".price::text", type = "number", decimal = "." } }
 """
+#: `peers/real.py` takes the same.
+REAL_RULES = """
+[[extract]]
+[extract.fields]
+heading = "h1"
+description = "meta[name=description]::attr(content)"
+sections = { select = "h2", all = true }
+links = { select = "a::attr(href)", all = true }
+images = { select = "img::attr(src)", all = true }
+"""
 
 
 @dataclass
@@ -41,8 +51,11 @@ def fill_queue(stage: Stage, messages: Iterable[tuple[str, dict[str, object]]], 
 
 def leveret(stage: Stage, workload: str, urls: list[str]) -> list[psutil.Popen]:
     (stage.folder / "seeds.txt").write_text("\n".join(urls))
-    (stage.folder / "leveret.toml").write_text(RULES if workload == "rules" else "")
+    (stage.folder / "leveret.toml").write_text({"rules": RULES, "real": REAL_RULES}.get(workload, ""))
     stage.leveret("enqueue", "seeds.txt")
+    if workload == "real":
+        # Everything is at its default, but for the rate of a host.
+        return [stage.start([LEVERET, "worker", "--allow-private", "--host-rate", "0", "--ca-file", "ca.pem"])]
     if workload == "links":
         # One host's eight slots would stay with one of two workers, so this is one worker on both cores.
         return [stage.start([LEVERET, "worker", *OPTIONS, "--follow"])]
@@ -88,8 +101,9 @@ def spider(stage: Stage, _workload: str, urls: list[str]) -> list[psutil.Popen]:
 
 
 CONTENDERS = {
-    "Leveret": Contender(("fast", "slow", "links", "rules"), leveret),
+    "Leveret": Contender(("fast", "slow", "links", "rules", "real"), leveret),
     "aio-pika": Contender(("fast", "slow", "rules"), plain("aio_peer", 2)),
+    "selectolax": Contender(("real",), plain("aio_peer", 2)),
     "pika": Contender(("fast", "slow"), plain("pika_peer", 3)),
     "Celery": Contender(("fast", "slow"), celery),
     "scrapy-redis": Contender(("fast", "slow", "links", "rules"), scrapy_redis),

@@ -1,6 +1,7 @@
 """What every measurement runs on: a scratch folder, nginx, and Leveret's private RabbitMQ and Redis."""
 
 import getpass
+import gzip
 import json
 import os
 import random
@@ -23,6 +24,7 @@ OPTIONS = ["--allow-private", "--save", "none", "--host-rate", "0", "--host-conc
 TITLE = "A page of the benchmark"
 LINKED_PAGES = 10_000
 ROWS = 20
+REAL_PAGES = sorted(path for path in ARTICLES.glob("*.html") if ".expected" not in path.name)
 
 NGINX = """
 load_module /usr/lib/nginx/modules/ngx_http_echo_module.so;
@@ -40,6 +42,11 @@ http {
         location /rules/ { try_files /large =404; }
         location /huge/ { try_files /huge-page =404; }
     }
+    server {
+        listen SECURE ssl backlog=4096; root site; ssl_certificate server.pem; ssl_certificate_key server.key;
+        location = /robots.txt { return 200 "User-agent: *\\nDisallow: /private/\\n"; }
+        location ~ ^/real/([0-9]+)/ { try_files /real/$1 =404; add_header Content-Encoding gzip; }
+    }
 }
 """
 
@@ -48,11 +55,14 @@ http {
 class Stage:
     folder: Path
     port: int
+    secure_port: int
     environment: dict[str, str]
     services: dict[str, psutil.Process]
 
     def url(self, kind: str, number: int, hosts: int = 200) -> str:
         host = number % hosts
+        if kind == "real":
+            return f"https://127.0.0.{host + 1}:{self.secure_port}/real/{(number + number // hosts) % len(REAL_PAGES)}/{number}"
         return f"http://127.0.{host // 250}.{host % 250 + 1}:{self.port}/{kind}/{number}"
 
     def start(self, command: list[str], **environment: str) -> psutil.Popen:
@@ -82,6 +92,9 @@ def write_site(site: Path) -> None:
     rows = (f'<li class="row"><h2>Tea {row}</h2><span class="price">{row}.50</span></li>' for row in range(ROWS))
     (site / "large").write_text(page(f"<ul>{''.join(rows)}</ul>", 200_000))
     (site / "huge-page").write_text(page("", 32 * 1024 * 1024 - 100))
+    (site / "real").mkdir()
+    for number, path in enumerate(REAL_PAGES):
+        (site / "real" / str(number)).write_bytes(gzip.compress(path.read_bytes(), 6))
     chance = random.Random(1)
     for number in range(LINKED_PAGES):
         targets = [(number + 1) % LINKED_PAGES, *chance.sample(range(LINKED_PAGES), 49)]
@@ -89,22 +102,39 @@ def write_site(site: Path) -> None:
         (site / "links" / str(number)).write_text(page(links, 17_000))
 
 
+def write_certificates(folder: Path) -> None:
+    """An authority, and its certificate for the 200 hosts."""
+    request = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
+    names = ",".join(f"IP:127.0.0.{host}" for host in range(1, 201))
+    signed = ["-CA", "ca.pem", "-CAkey", "ca.key", "-addext", f"subjectAltName={names}"]
+    for name, more in {"ca": [], "server": [*signed, "-addext", "basicConstraints=CA:FALSE"]}.items():
+        files = ["-subj", f"/CN={name}", "-keyout", f"{name}.key", "-out", f"{name}.pem"]
+        subprocess.run([*request, *files, *more], cwd=folder, check=True, capture_output=True)
+
+
+def listen(listener: socket.socket) -> int:
+    """One socket answers for every address in 127.0.0.0/8, and for no other network. Returns its port."""
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
+    listener.bind(("0.0.0.0", 0))
+    listener.listen(4096)
+    listener.setblocking(False)
+    return int(listener.getsockname()[1])
+
+
 @contextmanager
 def staged() -> Iterator[Stage]:
-    with tempfile.TemporaryDirectory(dir=BENCH.parent / "target") as name, socket.socket() as listener:
-        folder = Path(name)
+    scratch = tempfile.TemporaryDirectory(dir=BENCH.parent / "target")
+    with scratch as name, socket.socket() as plain, socket.socket() as secure:
+        folder, port, secure_port = Path(name), listen(plain), listen(secure)
         write_site(folder / "site")
-        # One socket answers for every address in 127.0.0.0/8, and for no other network.
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
-        listener.bind(("0.0.0.0", 0))
-        listener.listen(4096)
-        listener.setblocking(False)
-        port, number = listener.getsockname()[1], listener.fileno()
-        (folder / "nginx.conf").write_text(NGINX.replace("PORT", str(port)).replace("USER", getpass.getuser()))
+        write_certificates(folder)
+        settings = NGINX.replace("PORT", str(port)).replace("SECURE", str(secure_port))
+        (folder / "nginx.conf").write_text(settings.replace("USER", getpass.getuser()))
         command = [shutil.which("nginx") or "/usr/sbin/nginx", "-e", "nginx.log", "-p", name, "-c", "nginx.conf"]
-        nginx = psutil.Popen(command, cwd=folder, env={"NGINX": f"{number};"}, pass_fds=[number])
+        sockets = [plain.fileno(), secure.fileno()]
+        nginx = psutil.Popen(command, cwd=folder, env={"NGINX": f"{sockets[0]};{sockets[1]};"}, pass_fds=sockets)
         environment = os.environ | {"AMQP_URL": "", "REDIS_URL": "", "PYTHONPATH": str(BENCH / "peers")}
-        stage = Stage(folder, port, environment, {})
+        stage = Stage(folder, port, secure_port, environment, {})
         try:
             urls = json.loads(stage.leveret("up", "--json"))
             stage.environment |= {"AMQP_URL": urls["amqp_url"], "REDIS_URL": urls["redis_url"]}

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import ssl
 
 import aio_pika
 import aiohttp
@@ -10,12 +11,12 @@ import uvloop
 
 from shared import AMQP_URL, REDIS_URL, WORKLOAD, write
 
-IN_FLIGHT = {"slow": 500, "rules": 32}.get(WORKLOAD, 128)
+IN_FLIGHT = {"slow": 500, "rules": 32, "real": 32}.get(WORKLOAD, 128)
 
 
 async def main() -> None:
     seen = redis.Redis(connection_pool=redis.BlockingConnectionPool.from_url(REDIS_URL, max_connections=IN_FLIGHT))
-    connector = aiohttp.TCPConnector(limit=0, limit_per_host=8)
+    connector = aiohttp.TCPConnector(limit=0, limit_per_host=8, ssl=ssl.create_default_context(cafile="ca.pem"))
     session = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
     channel = await (await aio_pika.connect(AMQP_URL)).channel()
     await channel.set_qos(prefetch_count=IN_FLIGHT)

@@ -15,6 +15,8 @@ if WORKLOAD == "rules":
     from lxml import etree
 
     ROWS = etree.XPath("//li[contains(concat(' ', @class, ' '), ' row ')]")
+if WORKLOAD == "real":
+    from real import item
 
 
 def write(url: str, body: bytes) -> None:
@@ -25,4 +27,6 @@ def write(url: str, body: bytes) -> None:
         line["items"] = [
             {"name": row.findtext("h2"), "price": float(row.findtext("span[@class='price']"))} for row in rows
         ]
+    if WORKLOAD == "real":
+        line["items"] = [item(body)]
     output.write(json.dumps(line).encode() + b"\n")

@@ -7,6 +7,7 @@ mod dashboard;
 mod dashboard_truth;
 mod data;
 mod delivery;
+mod extraction;
 mod faults;
 mod formats;
 mod groups;

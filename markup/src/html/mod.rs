@@ -12,7 +12,7 @@ use std::borrow::Cow;
 use html5ever::tokenizer::states::RawKind;
 use html5ever::tokenizer::{Token, TokenSink, TokenSinkResult};
 use html5ever::tree_builder::{TreeBuilder, TreeBuilderOpts};
-use memchr::memchr;
+use memchr::{memchr, memchr_iter};
 
 use self::sink::{Handle, Sink};
 use crate::draft::{Draft, prepared};
@@ -84,7 +84,10 @@ impl<'s> Reader<'s> {
             }
             [b'<', b'!' | b'?', ..] | [b'<', b'/', _, ..] => self.declaration(),
             [_, rest @ ..] => {
-                let length = memchr(b'<', rest).map_or(self.rest.len(), |at| at + 1);
+                let starts_markup = |next: &u8| next.is_ascii_alphabetic() || b"/!?".contains(next);
+                let length = memchr_iter(b'<', rest)
+                    .find(|at| rest.get(at + 1).is_some_and(starts_markup))
+                    .map_or(self.rest.len(), |at| at + 1);
                 let text = self.take(length);
                 self.characters(&htmlize::unescape(text));
             }

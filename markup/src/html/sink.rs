@@ -18,12 +18,9 @@ const FORMATTING_STEPS: usize = 24;
 
 /// Stands for a tag's attributes on their way through the builder: their span, seven bits to a character.
 pub(super) fn receipt(span: Span) -> Attribute {
-    let mut rest = u64::from(span.end - span.start) << 30 | u64::from(span.start);
-    let mut value = StrTendril::new();
-    while rest > 0 {
-        value.push_char(char::from((rest & 127) as u8));
-        rest >>= 7;
-    }
+    let number = u64::from(span.end - span.start) << 30 | u64::from(span.start);
+    let digits: [u8; 8] = std::array::from_fn(|index| (number >> (7 * index)) as u8 & 127);
+    let value = str::from_utf8(&digits).unwrap_or_default().into();
     Attribute { name: QualName::new(None, ns!(), local_name!("")), value }
 }
 

@@ -20,10 +20,10 @@ fn lowered(name: &str) -> Cow<'_, str> {
 
 /// The builder reopens these after a block, but no more than three that are alike.
 pub(super) fn is_formatting(name: &LocalName) -> bool {
-    matches!(
-        &**name,
-        "b" | "big" | "code" | "em" | "font" | "i" | "nobr" | "s" | "small" | "strike" | "strong" | "tt" | "u"
-    )
+    macro_rules! is_any {
+        ($($known:tt)*) => { matches!(*name, $(local_name!($known))|*) };
+    }
+    is_any!("b" "big" "code" "em" "font" "i" "nobr" "s" "small" "strike" "strong" "tt" "u")
 }
 
 impl<'s> Reader<'s> {

@@ -52,7 +52,7 @@ impl<'a> Search<'a> {
                 return !self.effort.is_spent();
             }
             let is_ancestor = step.axis == Axis::Preceding && self.tree.at(at).end > from.node;
-            if !is_ancestor && !visit(at.into()) {
+            if !self.effort.spend(3) || !is_ancestor && !visit(at.into()) {
                 return false;
             }
             at = self.advance(step, at);

@@ -1,5 +1,6 @@
 //! Compares the site's log, the results and `failed_urls` with what the promises say.
 
+use serde_json::Value;
 use std::collections::{BTreeSet, HashMap};
 use std::time::Instant;
 
@@ -70,6 +71,14 @@ pub(super) fn check(crawl: &Crawl) -> Findings {
             .filter(|url| !healing.contains(*url))
             .map(|url| format!("wrongly dead-lettered {url}")),
     );
+    let is_right = |page: &&Value| {
+        let (url, item) = (page["url"].as_str().unwrap(), &page["items"][0]);
+        item["is_page"] == true
+            && (page["depth"] == 0 || item["led_by"].as_str().is_some_and(|href| url.ends_with(href)))
+    };
+    findings
+        .violations
+        .extend(pages.iter().filter(|page| !is_right(page)).take(5).map(|page| format!("a wrong item in {page}")));
     let orphans = column(&duplicates, "final_url").into_iter().filter(|target| !targets.contains(target));
     findings.violations.extend(orphans.map(|target| format!("skipped for {target}, which no task has fetched")));
     let counted =

@@ -40,6 +40,9 @@ pub(super) enum Fault {
 
 use Fault::*;
 
+/// Each link carries its own address, and its page gives that back in an item.
+const RULES: &str = "[[extract]]\nfields = { led_by = { meta = 'href' }, is_page = { xpath = 'boolean(/html/body)' } }
+    [[follow]]\neach = '//a'\ncarry.href = './@href'";
 pub(super) const FAULTS: [Fault; 16] = [
     KillWorker,
     KillProducer,
@@ -169,7 +172,7 @@ impl Crawl {
         );
         rig.write(
             "leveret.toml",
-            format!("{login}\n[[follow]]\nmatch = '/page/|/healing/|/via/'\ndomains = [")
+            format!("{login}\n{RULES}\nmatch = '/page/|/healing/|/via/'\ndomains = [")
                 + &(0..HOSTS).map(|host| format!("\"{}\",", Site::address(host))).collect::<String>()
                 + "]",
         );

@@ -1,12 +1,16 @@
 //! A page's main text without its menus, adverts and comments, as rs-trafilatura finds it.
 
+use chrono::{Datelike, NaiveDate};
 use leveret_common::record::Article;
-use leveret_markup::{Tree, outline};
+use leveret_markup::text::collapse;
+use leveret_markup::{Node, Tree, outline};
 use rs_trafilatura::{Options, extract_with_options};
 
 use super::source::Source;
+use super::{date, json_ld};
+use crate::rules::DateForm;
 
-// The library cannot be interrupted, and its time grows faster than the page. These keep it to a few seconds.
+// The library cannot be interrupted, and its time grows faster than the page. These keep it to about a second.
 const MAX_DEPTH: usize = 48;
 const MAX_ELEMENTS: usize = 20_000;
 const MAX_BYTES: usize = 2 << 20;
@@ -16,7 +20,13 @@ pub(super) fn read(source: &Source) -> (Option<Article>, bool) {
     let Some(tree) = source.tree().filter(|tree| !tree.is_xml()) else { return (None, false) };
     let (html, is_cut) = outline(tree.root(), MAX_DEPTH, MAX_ELEMENTS, MAX_BYTES);
     let url = Some(source.page.url.to_string());
-    let options = Options { url, include_links: true, include_formatting: true, ..Options::default() };
+    let options = Options {
+        url,
+        include_links: true,
+        include_formatting: true,
+        max_extracted_len: usize::MAX,
+        ..Options::default()
+    };
     let found = extract_with_options(&html, &options).ok().filter(|found| !found.content_text.trim().is_empty());
     let article = found.map(|found| {
         let (about, limits) = (found.metadata, source.page.limits);
@@ -24,13 +34,40 @@ pub(super) fn read(source: &Source) -> (Option<Article>, bool) {
             .content_html
             .map(|html| source.markdown(Tree::html(&html, limits.tree_bytes()).root(), limits.extracted_bytes()));
         Article {
-            title: about.title,
-            author: about.author,
-            date: about.date.map(|date| date.date_naive().to_string()),
+            title: about.title.as_deref().map(collapse),
+            author: about.author.as_deref().map(collapse),
+            date: published(source, tree.root()).or(about
+                .date
+                .map(|date| date.date_naive())
+                .filter(is_sure)
+                .map(|date| date.to_string())),
             language: about.language,
             markdown: markdown.unwrap_or_else(|| leveret_markup::markdown_of_text(&found.content_text)),
             text: found.content_text,
         }
     });
     (article, is_cut)
+}
+
+/// The library takes `03/04` in one order without saying so, and its date counts only if no other could be meant.
+fn is_sure(date: &NaiveDate) -> bool {
+    date.day() > 12 || date.day() == date.month()
+}
+
+/// The day that the page gives to machines, in its own time zone.
+fn published(source: &Source, root: Node) -> Option<String> {
+    const NAMES: [&str; 6] =
+        ["article:published_time", "datepublished", "date", "dc.date", "dcterms.created", "pubdate"];
+    let is_it = |node: &Node| {
+        let names = ["property", "name", "itemprop"].into_iter().filter_map(|key| node.attribute(key));
+        names.map(str::to_ascii_lowercase).any(|name| NAMES.contains(&name.as_str()))
+    };
+    let marked =
+        root.descendants().filter(is_it).filter_map(|node| node.attribute("content").or(node.attribute("datetime")));
+    let things = ["NewsArticle", "Article", "BlogPosting", "WebPage"]
+        .into_iter()
+        .flat_map(|kind| json_ld::of_type(source.json_ld(), kind));
+    let times = root.descendants().filter(|node| node.is("time")).filter_map(|time| time.attribute("datetime"));
+    let mut texts = marked.chain(things.filter_map(|thing| thing["datePublished"].as_str())).chain(times);
+    texts.find_map(|text| Some(date::parse(text, &DateForm::default()).ok()?.get(..10)?.to_owned()))
 }
