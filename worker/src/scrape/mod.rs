@@ -122,12 +122,13 @@ impl Scraper {
         self.saves.text || self.saves.markdown || self.saves.article
     }
 
-    /// The bytes of the body that are read. JSON and PDFs can be both stored and read.
+    /// The bytes of the body that are read. JSON, XML and PDFs can be both stored and read.
     fn readable(&self, Fetched { response, file, .. }: Fetched) -> u64 {
-        let is_json = || response.header("content-type").is_some_and(|kind| kind.contains("json"));
+        let kind = response.header("content-type").unwrap_or_default();
+        let is_data = || ["json", "/xml", "rss+xml", "atom+xml", "rdf+xml"].iter().any(|part| kind.contains(part));
         let is_pdf = || response.body.start(8).is_ok_and(|start| pdf::is_pdf(&start));
         let is_read = file.is_none()
-            || (self.is_itemized() || self.rules.selects()) && is_json()
+            || (self.is_itemized() || self.rules.follows()) && is_data()
             || self.reads_pdfs() && is_pdf();
         if is_read { response.body.len() } else { 0 }
     }
