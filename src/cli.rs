@@ -77,7 +77,7 @@ pub(crate) enum Command {
     /// Review the dead letters
     #[command(subcommand)]
     Failed(FailedCommand),
-    /// Write the newest record of each task, or its items, as JSON, CSV, Parquet or SQLite
+    /// Write the newest record of each task, or its items, as JSON, CSV, Parquet, SQLite or Markdown
     Export(ExportOptions),
     /// List the runs in the results, with their counts
     Runs {

@@ -73,7 +73,7 @@ impl Response {
         };
         let (Cap::Refuse(limit) | Cap::Cut(limit)) = cap;
         let broken = |error| Failure::new(Reason::Protocol, format!("the body is not valid {codings}: {error}"));
-        let (mut decoded, mut buffer) = (Spool::expecting(self.body.len() * 4), vec![0; 32 * 1024]);
+        let (mut decoded, mut buffer) = (Spool::expecting(self.body.len() * 6), vec![0; 32 * 1024]);
         let mut decoder = codings::decoder(&codings, self.body.reader().map_err(FetchError::spool)?).map_err(broken)?;
         while decoded.len() <= limit {
             match decoder.read(&mut buffer) {

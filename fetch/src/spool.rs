@@ -4,13 +4,14 @@ use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, Write};
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 
 /// With 256 requests in flight, bodies that are still arriving take 128 MiB at the very most.
 const IN_MEMORY: usize = 512 * 1024;
 
 #[derive(Default)]
 pub struct Spool {
-    memory: Vec<u8>,
+    memory: Arc<Vec<u8>>,
     /// It has no name, so it vanishes with the process.
     file: Option<File>,
     length: u64,
@@ -19,7 +20,7 @@ pub struct Spool {
 impl Spool {
     pub fn expecting(length: u64) -> Self {
         let room = if length > IN_MEMORY as u64 { 0 } else { length as usize };
-        Self { memory: Vec::with_capacity(room), ..Self::default() }
+        Self { memory: Vec::with_capacity(room).into(), ..Self::default() }
     }
 
     #[expect(clippy::len_without_is_empty, reason = "nothing asks")]
@@ -37,7 +38,7 @@ impl Spool {
     pub fn into_reader(self) -> io::Result<Box<dyn Read + Send>> {
         Ok(match self.file()? {
             Some(file) => Box::new(file),
-            None => Box::new(io::Cursor::new(self.memory)),
+            None => Box::new(io::Cursor::new(Arc::unwrap_or_clone(self.memory))),
         })
     }
 
@@ -54,6 +55,11 @@ impl Spool {
         self.start(self.length)
     }
 
+    /// All of it, for another thread. What is in memory is not copied.
+    pub fn shared(&self) -> io::Result<Arc<Vec<u8>>> {
+        Ok(if self.file.is_some() { self.bytes()?.into_owned().into() } else { self.memory.clone() })
+    }
+
     /// The file, from its start, if the body is in one.
     pub fn file(&self) -> io::Result<Option<File>> {
         self.file.as_ref().map(|mut file| file.rewind().and_then(|()| file.try_clone())).transpose()
@@ -62,7 +68,7 @@ impl Spool {
 
 impl From<Vec<u8>> for Spool {
     fn from(memory: Vec<u8>) -> Self {
-        Self { length: memory.len() as u64, memory, file: None }
+        Self { length: memory.len() as u64, memory: memory.into(), file: None }
     }
 }
 
@@ -73,7 +79,7 @@ impl Write for Spool {
         }
         match &mut self.file {
             Some(file) => file.write_all(bytes)?,
-            None => self.memory.extend_from_slice(bytes),
+            None => Arc::make_mut(&mut self.memory).extend_from_slice(bytes),
         }
         self.length += bytes.len() as u64;
         Ok(bytes.len())

@@ -77,7 +77,7 @@ pub(crate) struct Draft<'s> {
 
 impl<'s> Draft<'s> {
     pub(crate) fn new(source: &'s str, most_bytes: usize) -> Self {
-        let mut strings = String::with_capacity(2 * source.len());
+        let mut strings = String::with_capacity(source.len() + source.len() / 4);
         strings.push_str(source);
         let mut draft = Self {
             source,

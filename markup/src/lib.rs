@@ -23,7 +23,7 @@ mod xpath;
 
 pub use draft::tree_bytes;
 pub use effort::Effort;
-pub use json::{JsonPath, assigned_to, values_in};
+pub use json::{JsonPath, Room, assigned_to, values_in};
 pub use markdown::{markdown, markdown_of_text};
 pub use node::{Edge, Node, Place};
 pub use selector::{Hit, Selector};

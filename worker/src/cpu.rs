@@ -1,32 +1,60 @@
 //! Runs long computations off the threads that do I/O, so that they delay no heartbeat and no request.
 
-use std::sync::LazyLock;
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::{Condvar, LazyLock, Mutex, Once, PoisonError};
 
-use tokio::sync::Semaphore;
+use leveret_common::Locked;
+use tokio::sync::{Semaphore, oneshot};
 
+type Work = Box<dyn FnOnce() + Send>;
+
+/// What [`send`] has been given: first what is to be done soon, then the rest.
+static WAITING: Mutex<[VecDeque<Work>; 2]> = Mutex::new([VecDeque::new(), VecDeque::new()]);
+static ARRIVED: Condvar = Condvar::new();
 static FREE_CORES: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(cores()));
+
+#[derive(Clone, Copy)]
+pub(crate) enum When {
+    Soon,
+    /// For work that makes a page larger. Pages that are large already are finished first, and the rest wait small.
+    Later,
+}
 
 pub(crate) fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// For work on every page. One thread for each core does it all, since the allocator keeps megabytes for each thread
+/// that has built a tree.
+pub(crate) async fn send<T: Send + 'static>(when: When, work: impl FnOnce() -> T + Send + 'static) -> T {
+    static STARTED: Once = Once::new();
+    STARTED.call_once(|| (0..cores()).for_each(|_| drop(std::thread::spawn(serve))));
+    let (done, result) = oneshot::channel();
+    WAITING.locked()[when as usize].push_back(Box::new(move || {
+        if !done.is_closed() {
+            let _ = done.send(catch_unwind(AssertUnwindSafe(work)));
+        }
+    }));
+    ARRIVED.notify_one();
+    result.await.expect("the threads never end").unwrap_or_else(|panic| resume_unwind(panic))
+}
+
+fn serve() {
+    loop {
+        let waiting = ARRIVED.wait_while(WAITING.locked(), |waiting| waiting.iter().all(VecDeque::is_empty));
+        let next = waiting.unwrap_or_else(PoisonError::into_inner).iter_mut().find_map(VecDeque::pop_front);
+        next.into_iter().for_each(|work| work());
+    }
 }
 
 pub(crate) async fn core() -> impl Drop {
     FREE_CORES.acquire().await.expect("it is never closed")
 }
 
-/// Waits for a core, and has another thread take over this one's I/O meanwhile.
+/// For work that borrows. It waits for a core, and has another thread take over this one's I/O meanwhile.
 pub(crate) async fn run<T>(work: impl FnOnce() -> T) -> T {
     let _core = core().await;
-    tokio::task::block_in_place(work)
-}
-
-/// For work that makes a page larger. Only one waits for a core at a time, so that the pages which are large already
-/// are finished first, and the rest wait while they are small.
-pub(crate) async fn run_last<T>(work: impl FnOnce() -> T) -> T {
-    static NEXT: Semaphore = Semaphore::const_new(1);
-    let next = NEXT.acquire().await;
-    let _core = core().await;
-    drop(next);
     tokio::task::block_in_place(work)
 }
 

@@ -9,7 +9,7 @@ use selectors::attr::NamespaceConstraint;
 use selectors::parser::{self, ParseRelative, Selector, SelectorParseErrorKind};
 
 const CHECKED: &str = "self::input[@checked][re:test(@type, '^(checkbox|radio)$', 'i')] or self::option[@selected]";
-const LINK: &str = "@href and (self::a or self::area or self::link)";
+const LINK: &str = "(@href or @xlink:href) and (self::a or self::area or self::link)";
 
 macro_rules! disabled {
     () => {

@@ -5,7 +5,8 @@ mod grammar;
 pub(crate) mod takes;
 
 use selectors::attr::{
-    AttrSelectorOperator as Operator, CaseSensitivity, ParsedAttrSelectorOperation as Operation, ParsedCaseSensitivity,
+    AttrSelectorOperator as Operator, CaseSensitivity, NamespaceConstraint, ParsedAttrSelectorOperation as Operation,
+    ParsedCaseSensitivity,
 };
 use selectors::parser::{AnPlusB, Combinator, Component, NthType, Selector};
 
@@ -139,12 +140,18 @@ impl Compiler<'_> {
             Component::AttributeOther(other) => {
                 let prefix = other.namespace().and_then(grammar::prefix).map(|prefix| format!("{prefix}:"));
                 let name = prefix.unwrap_or_default() + &other.local_name.0;
-                match &other.operation {
-                    Operation::Exists => Expr::Has(Trait::Attribute(name, None)),
+                let named = |name: &str| match &other.operation {
+                    Operation::Exists => Expr::Has(Trait::Attribute(name.to_owned(), None)),
                     Operation::WithValue { operator, case_sensitivity, value } => {
-                        attribute(&name, *operator, &value.0, *case_sensitivity)
+                        attribute(name, *operator, &value.0, *case_sensitivity)
                     }
-                }
+                };
+                let prefixes = if matches!(other.namespace(), Some(NamespaceConstraint::Any)) {
+                    &["", "xlink:", "xml:"][..]
+                } else {
+                    &[""]
+                };
+                plan::any(prefixes.iter().map(|prefix| named(&format!("{prefix}{name}"))).collect())
             }
             Component::Negation(list) => Expr::Call(Function::Not, vec![self.any_of(list.slice())?]),
             Component::Is(list) | Component::Where(list) => self.any_of(list.slice())?,
@@ -166,14 +173,14 @@ impl Compiler<'_> {
                 }
             }
             Component::Empty => Expr::Has(Trait::Empty),
-            Component::Root => parse("not(parent::*)", self.namespaces)?,
+            // Only at the start of a selector is `:scope` the item.
+            Component::Root | Component::Scope => parse("not(parent::*)", self.namespaces)?,
             Component::NonTSPseudoClass(Pseudo::OnlyText) => Expr::Has(Trait::OnlyText),
             Component::NonTSPseudoClass(Pseudo::Contains(text)) => contains(text),
             Component::NonTSPseudoClass(Pseudo::HasText(text)) => {
                 Expr::Path(None, vec![Step::new(Axis::Descendant, Test::Text).with(contains(text))])
             }
             Component::NonTSPseudoClass(Pseudo::XPath(expression)) => parse(expression, self.namespaces)?,
-            Component::Scope => return Err("`:scope` can only start a selector".to_owned()),
             // `:is()` forgives a member that it cannot read.
             _ => Expr::Call(Function::False, Vec::new()),
         })

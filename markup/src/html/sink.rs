@@ -16,6 +16,10 @@ static SPACES: [Namespace; 3] = [ns!(html), ns!(svg), ns!(mathml)];
 /// The builder compares a formatting tag with all that are open, at about this cost for each, and does not tell us.
 const FORMATTING_STEPS: usize = 24;
 
+/// All that the builder needs to know of most texts is whether they are blank, so it is given one of these.
+pub(super) const BLANK: &str = "\u{c}";
+pub(super) const WORDS: &str = "\u{1}";
+
 /// Stands for a tag's attributes on their way through the builder: their span, seven bits to a character.
 pub(super) fn receipt(span: Span) -> Attribute {
     let number = u64::from(span.end - span.start) << 30 | u64::from(span.start);
@@ -43,16 +47,22 @@ pub(super) struct Handle {
 
 pub(super) struct Sink<'s> {
     pub draft: RefCell<Draft<'s>>,
+    /// What the builder's [`BLANK`] or [`WORDS`] stands for.
+    pub text: Cell<Option<Span>>,
+    /// Those of the tag that is being read, if it has no receipt.
+    pub attributes: Cell<Span>,
+    pub has_body: Cell<bool>,
     steps: Cell<usize>,
     /// The name of the tag that is being read.
-    tag: RefCell<LocalName>,
+    pub tag: RefCell<LocalName>,
     /// The formatting elements around the latest node.
     formatting: Cell<u16>,
 }
 
 impl<'s> Sink<'s> {
     pub(super) fn new(draft: Draft<'s>) -> Self {
-        Self { draft: draft.into(), steps: Cell::default(), tag: RefCell::default(), formatting: Cell::default() }
+        let (text, attributes, has_body, steps, tag, formatting) = Default::default();
+        Self { draft: draft.into(), text, attributes, has_body, steps, tag, formatting }
     }
 
     pub(super) fn is_over(&self, most_steps: usize) -> bool {
@@ -74,7 +84,11 @@ impl<'s> Sink<'s> {
         let mut draft = self.draft.borrow_mut();
         let node = match child {
             NodeOrText::AppendNode(handle) => handle.node,
-            NodeOrText::AppendText(text) => draft.add_words(Kind::Text, LocalName::default(), &text),
+            NodeOrText::AppendText(text) => {
+                let meant = matches!(&*text, BLANK | WORDS).then(|| self.text.take()).flatten();
+                let span = meant.unwrap_or_else(|| draft.keep(&text));
+                draft.add(Data::new(Kind::Text, LocalName::default(), span))
+            }
         };
         draft.insert(node, parent, next);
         let formatting = draft.at(parent).formatting.saturating_add(is_formatting(&draft.at(node).data.name).into());
@@ -123,7 +137,9 @@ impl TreeSink for Sink<'_> {
     }
 
     fn create_element(&self, name: QualName, attributes: Vec<Attribute>, flags: ElementFlags) -> Handle {
-        let (mut draft, span) = (self.draft.borrow_mut(), span_of(&attributes));
+        let (mut draft, is_written) = (self.draft.borrow_mut(), *self.tag.borrow() == name.local);
+        let span = if attributes.is_empty() && is_written { self.attributes.take() } else { span_of(&attributes) };
+        self.has_body.set(self.has_body.get() || name.local == local_name!("body"));
         let space = SPACES.iter().position(|space| *space == name.ns).unwrap_or(0) as u8;
         for capitals in attributes.iter().skip(1).map(|shown| &*shown.name.local) {
             if capitals.bytes().any(|byte| byte.is_ascii_uppercase()) {
@@ -135,7 +151,7 @@ impl TreeSink for Sink<'_> {
             }
         }
         let may_be_implied = matches!(name.local, local_name!("tbody") | local_name!("tr") | local_name!("colgroup"));
-        let is_implied = may_be_implied && *self.tag.borrow() != name.local;
+        let is_implied = may_be_implied && !is_written;
         let node =
             draft.add(Data { is_foreign: space > 0, is_implied, ..Data::new(Kind::Element, name.local.clone(), span) });
         if flags.template {

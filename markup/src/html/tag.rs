@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use html5ever::tokenizer::{Tag, TagKind};
-use html5ever::{Attribute, LocalName, QualName, local_name, ns};
+use html5ever::{Attribute, LocalName, QualName, ns};
 
 use super::Reader;
 use super::sink::receipt;
@@ -20,10 +20,7 @@ fn lowered(name: &str) -> Cow<'_, str> {
 
 /// The builder reopens these after a block, but no more than three that are alike.
 pub(super) fn is_formatting(name: &LocalName) -> bool {
-    macro_rules! is_any {
-        ($($known:tt)*) => { matches!(*name, $(local_name!($known))|*) };
-    }
-    is_any!("b" "big" "code" "em" "font" "i" "nobr" "s" "small" "strike" "strong" "tt" "u")
+    is_any!(*name, "b" "big" "code" "em" "font" "i" "nobr" "s" "small" "strike" "strong" "tt" "u")
 }
 
 impl<'s> Reader<'s> {
@@ -43,7 +40,12 @@ impl<'s> Reader<'s> {
         while let Some((key, value)) = next_attribute(&mut rest) {
             after_last = rest;
             if kind == TagKind::StartTag {
-                let value = self.without_nulls(htmlize::unescape_attribute(text(value)));
+                let value = text(value);
+                let value = self.without_nulls(if self.has_ampersand(value) {
+                    htmlize::unescape_attribute(value)
+                } else {
+                    value.into()
+                });
                 draft.add_attribute(&self.without_nulls(lowered(text(key))), &value);
             }
             if draft.is_full() {
@@ -54,14 +56,20 @@ impl<'s> Reader<'s> {
         self.rest = text(rest.get(1..).unwrap_or_default());
         let (mut span, mut attrs) = (draft.attributes_since(first), Vec::new());
         if span.start < span.end {
+            let is_shown = is_any!(name, "input" "svg" "math") || self.is_in_drawing();
             if is_formatting(&name) {
                 span = *self.formatting.entry(text(&after_name[..after_name.len() - after_last.len()])).or_insert(span);
             }
-            attrs.push(receipt(span));
-            if matches!(name, local_name!("input") | local_name!("svg") | local_name!("math")) || self.is_in_drawing() {
-                attrs.extend(shown(&draft, span));
+            // The builder copies, merges or renames these.
+            if is_shown || is_formatting(&name) || is_any!(name, "a" "html" "body" "image") {
+                attrs.push(receipt(span));
+                attrs.extend(shown(&draft, if is_shown { span } else { Span::default() }));
+                span = Span::default();
             }
         }
+        self.builder.sink.attributes.set(span);
+        // In these the builder keeps the white space of a text, and puts its words elsewhere or drops them.
+        self.splits_text |= is_any!(name, "frameset" "colgroup" "col");
         is_whole.then_some(Tag { kind, name, self_closing, attrs, had_duplicate_attributes: false })
     }
 }

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use self::plain::Plain;
 use self::query::Query;
-pub use self::script::{assigned_to, values_in};
+pub use self::script::{Room, assigned_to, values_in};
 use crate::effort::Effort;
 
 #[derive(Debug)]

@@ -7,7 +7,8 @@ use crate::effort::Effort;
 
 #[derive(Debug)]
 enum Step {
-    Key(String),
+    /// As it is written, and what its escapes mean if it has any.
+    Key(String, Option<String>),
     /// A negative index counts from the end.
     Index(isize),
     Every,
@@ -36,7 +37,9 @@ impl Plain {
                 let list = as_list(value);
                 effort.spend(if matches!(step, Step::Index(_)) { 1 } else { 4 * list.len() });
                 match (step, value) {
-                    (Step::Key(key), _) => next.extend(list.iter().filter_map(|member| member.get(key))),
+                    (Step::Key(key, meant), _) => next.extend(
+                        list.iter().filter_map(|member| member.get(key).or_else(|| member.get(meant.as_ref()?))),
+                    ),
                     (Step::Index(index @ 0..), _) => next.extend(list.get(index.unsigned_abs())),
                     (Step::Index(index), _) => next.extend(list.iter().nth_back(index.unsigned_abs() - 1)),
                     (Step::Every, Value::Object(object)) => next.extend(object.values()),
@@ -57,13 +60,14 @@ fn next_step(text: &str) -> Option<(Step, &str)> {
         return match rest.split_at(rest.find(['.', '[']).unwrap_or(rest.len())) {
             ("", _) => None,
             ("*", rest) => Some((Step::Every, rest)),
-            (key, rest) => Some((Step::Key(key.to_owned()), rest)),
+            (key, rest) => Some((Step::Key(key.to_owned(), None), rest)),
         };
     }
     let inside = text.strip_prefix('[')?;
     if let Some(quote) = inside.chars().next().filter(|c| matches!(c, '"' | '\'')) {
         let (key, rest) = inside[1..].split_once(quote)?;
-        return Some((Step::Key(key.to_owned()), rest.strip_prefix(']')?));
+        let meant = key.contains('\\').then(|| serde_json::from_str(&format!("\"{key}\"")).ok()).flatten();
+        return Some((Step::Key(key.to_owned(), meant), rest.strip_prefix(']')?));
     }
     match inside.split_once(']')? {
         ("*", rest) => Some((Step::Every, rest)),

@@ -25,6 +25,8 @@ pub(super) struct Line {
     gap: &'static str,
     /// One of each kind at most. They outlast a block, as a link around a card does.
     open: Vec<Open>,
+    /// The sign of the emphasis that the text ends with.
+    ended: Option<&'static str>,
 }
 
 /// More backticks than the code has in a row.
@@ -48,7 +50,7 @@ fn escape(word: &str, starts_line: bool, to: &mut String) {
             '&' => after.bytes().take(33).any(|byte| byte == b';'),
             '#' => at == 0 && (starts_line || after.bytes().all(|byte| byte == b'#')),
             '>' | '-' | '+' | '=' | '|' | ':' => starts_line && at == 0,
-            '.' | ')' => starts_line && at == digits && at > 0 && after.is_empty(),
+            '.' | ')' => starts_line && at == digits && after.is_empty(),
             _ => false,
         };
         to.extend(is_sign.then_some('\\'));
@@ -61,9 +63,28 @@ impl Line {
         self.text.len()
     }
 
-    /// Writes what waited for something to show. Returns whether that will start a line.
-    fn begin(&mut self) -> bool {
+    /// Emphasis cannot end where the same begins, nor between a sign and a letter.
+    fn mend_end(&mut self, sign: &str, is_before_letter: bool) {
+        let end = self.text.len() - sign.len();
+        let next = self.open.iter_mut().find(|open| !open.has_begun);
+        if let Some(again) = next.filter(|open| matches!(open.mark, Mark::Pair(own) if own == sign)) {
+            again.has_begun = true;
+            return self.text.truncate(end);
+        }
+        let words = self.text[..end].trim_end_matches(|c: char| !c.is_alphanumeric() && !"\\`*_~()[]<".contains(c));
+        if is_before_letter && words.ends_with(char::is_alphanumeric) {
+            let at = words.len();
+            self.text.truncate(end);
+            self.text.insert_str(at, sign);
+        }
+    }
+
+    /// Writes what waited for something to show. Returns whether the line has nothing yet but digits.
+    fn begin(&mut self, is_before_letter: bool) -> bool {
         let gap = std::mem::take(&mut self.gap);
+        if let Some(sign) = self.ended.take().filter(|_| gap.is_empty()) {
+            self.mend_end(sign, is_before_letter);
+        }
         if !self.text.is_empty() {
             self.text.push_str(gap);
         }
@@ -75,7 +96,7 @@ impl Line {
                 Mark::Link(_) => self.text.push('['),
             }
         }
-        self.text.is_empty() || self.text.ends_with('\n')
+        self.text.bytes().rev().take(10).find(|byte| !byte.is_ascii_digit()).is_none_or(|byte| byte == b'\n')
     }
 
     pub(super) fn push_text(&mut self, text: &str) {
@@ -84,7 +105,7 @@ impl Line {
                 self.gap = " ";
             }
             if !word.is_empty() {
-                escape(word, self.begin(), &mut self.text);
+                escape(word, self.begin(word.starts_with(char::is_alphanumeric)), &mut self.text);
             }
         }
     }
@@ -97,7 +118,7 @@ impl Line {
         let (code, fence) = (collapse(text), fence(text, 1));
         self.push_text(if text.starts_with(char::is_whitespace) { " " } else { "" });
         if !code.is_empty() {
-            self.begin();
+            self.begin(false);
             // Two fences that touch would be read as one.
             let (apart, pad) =
                 (if self.text.ends_with('`') { " " } else { "" }, if fence.len() > 1 { " " } else { "" });
@@ -107,7 +128,7 @@ impl Line {
     }
 
     pub(super) fn push_image(&mut self, description: &str, url: &str) {
-        self.begin();
+        self.begin(false);
         self.text.push_str("![");
         escape(&collapse(description), false, &mut self.text);
         self.text.extend(["](", url, ")"]);
@@ -125,11 +146,15 @@ impl Line {
 
     pub(super) fn close(&mut self, element: Place) {
         if let Some(mut open) = self.open.pop_if(|open| open.element == element) {
+            if open.has_begun {
+                self.ended = if let Mark::Pair(sign) = open.mark { Some(sign) } else { None };
+            }
             open.end(&mut self.text);
         }
     }
 
     pub(super) fn take(&mut self) -> String {
+        self.ended = None;
         self.open.iter_mut().rev().for_each(|open| open.end(&mut self.text));
         self.gap = "";
         std::mem::take(&mut self.text)

@@ -1,15 +1,16 @@
 //! Writes a part of a tree as CommonMark, with GitHub's tables. Text of the page stays text.
 
 mod line;
+mod table;
 
 use self::line::{Line, Mark, destination, fence};
+use self::table::{Table, holds_data};
 use crate::node::{Edge, Node};
 use crate::text::{is_block, trim_lines};
 use crate::tree::Kind;
 
 /// Deeper lists and quotes are indented no further.
 const MAX_INDENTS: usize = 12;
-const MAX_COLUMNS: usize = 100;
 
 /// `resolve` gives the address of a link or an image, or `None` to leave it out. It stops soon after `most_bytes`.
 pub fn markdown(root: Node, resolve: &dyn Fn(&str) -> Option<String>, most_bytes: usize) -> String {
@@ -47,8 +48,7 @@ struct Writer<'r> {
     indents: Vec<Indent>,
     /// For each open list, the number of its next item, if they have numbers.
     lists: Vec<Option<u32>>,
-    /// The rows so far, and their size.
-    table: Option<(Vec<Vec<String>>, usize)>,
+    table: Option<Table>,
     heading: usize,
     /// No blank line comes before the next block.
     is_tight: bool,
@@ -69,17 +69,9 @@ fn is_hidden(element: Node) -> bool {
     ) || element.attribute("hidden").is_some()
 }
 
-/// One that only arranges the page is written as the blocks that it holds.
-fn holds_data(table: Node) -> bool {
-    let is_large = |node: Node| matches!(node.name(), "table" | "pre" | "h1" | "h2" | "h3");
-    table.attribute("role") != Some("presentation")
-        && !table.descendants().any(is_large)
-        && table.descendants().filter(|node| node.is("td") || node.is("th")).nth(1).is_some()
-}
-
 impl Writer<'_> {
     fn size(&self) -> usize {
-        self.text.len() + self.line.size() + self.table.as_ref().map_or(0, |(_, size)| *size)
+        self.text.len() + self.line.size() + self.table.as_ref().map_or(0, |table| table.size)
     }
 
     /// Whether what is inside it is still to be written.
@@ -90,7 +82,8 @@ impl Writer<'_> {
             (Kind::Element, _) if is_hidden(node) => return false,
             (Kind::Element, "pre") => return self.code_block(node),
             (Kind::Element, "code" | "kbd" | "samp" | "tt") if !node.is_preformatted() => {
-                if node.descendants().any(|inner| matches!(inner.name(), "pre" | "code" | "kbd" | "samp" | "tt")) {
+                if node.descendants().any(|inner| matches!(inner.name(), "a" | "pre" | "code" | "kbd" | "samp" | "tt"))
+                {
                     return true;
                 }
                 self.line.push_code(&node.text());
@@ -101,6 +94,9 @@ impl Writer<'_> {
                 address("src").inspect(|url| self.line.push_image(node.attribute("alt").unwrap_or_default(), url));
             }
             (Kind::Element, "a") => _ = address("href").map(|url| self.line.open(node.place, Mark::Link(url))),
+            (Kind::Element, "sup") if node.descendants().len() == 1 && node.string().starts_with(char::is_numeric) => {
+                self.line.push_text("^")
+            }
             (Kind::Element, "b" | "strong") => self.line.open(node.place, Mark::Pair("**")),
             (Kind::Element, "i" | "em") => self.line.open(node.place, Mark::Pair("*")),
             (Kind::Element, "del" | "s" | "strike") => self.line.open(node.place, Mark::Pair("~~")),
@@ -113,7 +109,7 @@ impl Writer<'_> {
 
     fn open_block(&mut self, block: Node) {
         match (block.name(), &mut self.table) {
-            ("tr", Some((rows, _))) => rows.push(Vec::new()),
+            ("tr", Some(table)) => table.start_row(),
             (_, Some(_)) | ("br", _) => self.line.push_text(" "),
             (name, None) => {
                 self.end_block();
@@ -141,18 +137,11 @@ impl Writer<'_> {
     fn close(&mut self, element: Node) {
         self.line.close(element.place);
         match (element.name(), &mut self.table) {
-            ("td" | "th", Some((rows, size))) => {
-                let cell = self.line.take().replace('|', "\\|");
-                let span = element.attribute("colspan").and_then(|span| span.parse().ok()).unwrap_or(1);
-                *size += cell.len() + 3 * MAX_COLUMNS.min(span);
-                let cells =
-                    std::iter::once(cell).chain(std::iter::repeat(String::new())).take(span.clamp(1, MAX_COLUMNS));
-                if let Some(row) = rows.last_mut() {
-                    row.extend(cells);
-                }
-            }
+            ("td" | "th", Some(table)) => table.add(element, &self.line.take()),
             ("caption", Some(_)) => self.end_block(),
-            ("table", Some(_)) => self.end_table(),
+            ("table", Some(_)) => {
+                self.table.take().and_then(Table::finish).into_iter().for_each(|table| self.write(&table))
+            }
             (name, Some(_)) if is_block(name) => self.line.push_text(" "),
             (name, None) if is_block(name) && name != "br" => {
                 self.end_block();
@@ -173,15 +162,6 @@ impl Writer<'_> {
             (line, 0) => self.write(&line),
             (line, level) => self.write(&format!("{} {line}", "#".repeat(level))),
         }
-    }
-
-    fn end_table(&mut self) {
-        let (mut rows, _) = self.table.take().unwrap_or_default();
-        rows.retain(|row| row.iter().any(|cell| !cell.is_empty()));
-        let Some(width) = rows.iter().map(Vec::len).max() else { return };
-        rows[0].resize(width, String::new());
-        rows.insert(1, vec!["---".to_owned(); width]);
-        self.write(&rows.iter().map(|row| format!("| {} |", row.join(" | "))).collect::<Vec<_>>().join("\n"));
     }
 
     fn code_block(&mut self, block: Node) -> bool {

@@ -17,13 +17,18 @@ impl Tree {
     /// The tree takes about `most_bytes` at most, besides the text. It ends where the markup cannot be read on.
     pub fn xml(markup: &str, most_bytes: usize) -> Self {
         let source = &*prepared(markup);
-        let mut reader = Reader::from_str(source);
-        let config = reader.config_mut();
-        (config.allow_dangling_amp, config.allow_unmatched_ends, config.check_end_names) = (true, true, false);
         let mut builder =
             Builder { draft: Draft::new(source, most_bytes), open: vec![0], entities: Entities::default() };
+        let (mut reader, mut offset) = (lenient(source), 0);
         let cut_at = loop {
-            let start = reader.buffer_position() as usize;
+            let start = offset + reader.buffer_position() as usize;
+            let starts_tag = |c: char| c.is_alphabetic() || "/!?_:".contains(c);
+            let after = source.get(start..).and_then(|rest| rest.strip_prefix('<'));
+            if let Some(rest) = after.filter(|rest| !rest.starts_with(starts_tag) && !builder.draft.is_full()) {
+                builder.text("<");
+                (reader, offset) = (lenient(rest), start + 1);
+                continue;
+            }
             match reader.read_event() {
                 Ok(Event::Eof) => break None,
                 Ok(event) if !builder.draft.is_full() && builder.take(&event).is_some() => {}
@@ -32,6 +37,13 @@ impl Tree {
         };
         builder.draft.finish(true, cut_at)
     }
+}
+
+fn lenient(source: &str) -> Reader<&[u8]> {
+    let mut reader = Reader::from_str(source);
+    let config = reader.config_mut();
+    (config.allow_dangling_amp, config.allow_unmatched_ends, config.check_end_names) = (true, true, false);
+    reader
 }
 
 struct Builder<'s> {

@@ -1,7 +1,11 @@
-use leveret_markup::{JsonPath, assigned_to, values_in};
+use leveret_markup::{JsonPath, assigned_to};
 use serde_json::json;
 
 use super::*;
+
+fn values_in(text: &str) -> Vec<Value> {
+    leveret_markup::values_in(text, &Some(1 << 20).into())
+}
 
 fn value(chance: &mut Rng, depth: usize) -> Value {
     match chance.u8(..if depth > 3 { 2 } else { 6 }) {
@@ -106,7 +110,14 @@ fn a_scripts_data_is_read_as_javascript_writes_it() {
         c: "\ud83d\ude00\x41\n", 7: {}}; var other = JSON.parse("{\"d\":\"\\u00e9\"}"); x__STATE__ = 1"#;
     let state = json!({ "a": "it's};", "b": [1, 0.5, -2000.0, true, null], "c": "😀A\n", "7": {} });
     assert_eq!(values_in(script), [json!([]), state.clone(), json!({ "d": "é" })]);
-    assert_eq!(assigned_to("__STATE__", script), [state]);
+    let named = |name, script| assigned_to(name, std::iter::once(script), &Some(1 << 20).into());
+    assert_eq!(named("__STATE__", script), [state]);
+    let script = "x = {S: 1}; other.S = 2; S = 5 * 60;\n// window.S = 3\nwindow.S = window.S || {a: function() { return [1, '}'] }, b: 2 * 3, c: '\\u{1F600}'}";
+    assert_eq!(
+        (named("S", script), named("S", "x = {S: 1}")),
+        (vec![json!({ "a": null, "b": null, "c": "😀" })], vec![json!(1)])
+    );
+    assert!(values_in(&format!("[{}]", "[0],".repeat(10_000))).is_empty());
     assert_eq!(values_in(" <!--{\"a\": \"b = [1]\"}--> "), [json!({ "a": "b = [1]" })]);
     let mut chance = chance();
     for _ in 0..cases(500) {

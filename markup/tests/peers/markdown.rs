@@ -16,6 +16,11 @@ fn each_kind_of_block_has_its_form() {
     let expected = "## A *b*\n\none **two** [three](/a%20b)\\\n1\\. four `` a`b ``\n\n3. a\n   - b\n   - c\n\n     d\n4. e\n\n> f\n>\n> g\n\n\
         ```py\nif a:\n    b\n```\n\n### [h](/card)\n\n[![\\[x\\]](i.png)](/card)\n\n| k | v |\n| --- | --- |\n| a\\|b | c d |";
     assert_eq!(written(page), expected);
+    assert_eq!(
+        written("<i>1</i><i>0</i><sup>2</sup> <b>Note:</b>text<p><span>1</span>. a"),
+        "*10*^2 **Note**:text\n\n1\\. a"
+    );
+    assert_eq!(written("<table><tr><td rowspan=2>a<td>1<tr><td>2</table>"), "| a | 1 |\n| --- | --- |\n|  | 2 |");
 }
 
 fn letters(page: &str) -> String {

@@ -43,13 +43,14 @@ fn xml_keeps_its_names_cdata_and_entities() {
     let feed = r#"<?xml version="1.0"?><!DOCTYPE rss [<!ENTITY shop "Tea &amp; &more;"><!ENTITY more 'cake'>
         <!ENTITY secret SYSTEM "file:///etc/passwd">]><?style sheet?>
         <rss xmlns="urn:feed" xmlns:G="urn:goods"><item id="&shop;&#33;"><link>/a?b&c=1&amp;d</link><G:Price>5</G:Price>
-        <title><![CDATA[<b>&amp;]]>&nbsp;&secret;&unknown;</title><open><pubDate/></item></stray><item xmlns:G="urn:other"><G:Price/></item></rss>"#;
+        <title><![CDATA[<b>&amp;]]>&nbsp;&secret;&unknown;</title><open>1 < 2 <3<pubDate/></item></stray><item xmlns:G="urn:other"><G:Price/></item></rss>"#;
     let (tree, namespaces) =
         (Tree::xml(feed, ROOM), [("g", "urn:goods"), ("f", "urn:feed")].map(|(a, b)| (a.into(), b.into())).into());
     for (selector, expected) in [
         ("/rss/item/link/text()", json!(["/a?b&c=1&d"])),
         ("//f:item/@id", json!(["Tea & cake!"])),
         ("//title/text()", json!(["<b>&amp;\u{a0}&unknown;"])),
+        ("//open/text()", json!(["1 < 2 <3"])),
         ("//g:Price", json!(["<G:Price>5"])),
         ("//G:*", json!(["<G:Price>5", "<G:Price>"])),
         ("//pubdate | //Price | /rss/@*", json!([])),

@@ -2,7 +2,7 @@
 
 use chrono::{Datelike, NaiveDate};
 use leveret_common::record::Article;
-use leveret_markup::text::collapse;
+use leveret_markup::text::{collapse, visible};
 use leveret_markup::{Node, Tree, outline};
 use rs_trafilatura::{Options, extract_with_options};
 
@@ -30,11 +30,13 @@ pub(super) fn read(source: &Source) -> (Option<Article>, bool) {
     let found = extract_with_options(&html, &options).ok().filter(|found| !found.content_text.trim().is_empty());
     let article = found.map(|found| {
         let (about, limits) = (found.metadata, source.page.limits);
+        // Its own text puts spaces between the words of code, and takes their indents away.
+        let code = found.content_html.as_deref().filter(|html| html.contains("<pre")).map(visible);
         let markdown = found
             .content_html
             .map(|html| source.markdown(Tree::html(&html, limits.tree_bytes()).root(), limits.extracted_bytes()));
         Article {
-            title: about.title.as_deref().map(collapse),
+            title: about.title.as_deref().map(|title| headline(collapse(title), source, tree.root())),
             author: about.author.as_deref().map(collapse),
             date: published(source, tree.root()).or(about
                 .date
@@ -43,7 +45,7 @@ pub(super) fn read(source: &Source) -> (Option<Article>, bool) {
                 .map(|date| date.to_string())),
             language: about.language,
             markdown: markdown.unwrap_or_else(|| leveret_markup::markdown_of_text(&found.content_text)),
-            text: found.content_text,
+            text: code.unwrap_or(found.content_text),
         }
     });
     (article, is_cut)
@@ -67,7 +69,30 @@ fn published(source: &Source, root: Node) -> Option<String> {
     let things = ["NewsArticle", "Article", "BlogPosting", "WebPage"]
         .into_iter()
         .flat_map(|kind| json_ld::of_type(source.json_ld(), kind));
-    let times = root.descendants().filter(|node| node.is("time")).filter_map(|time| time.attribute("datetime"));
+    // Elsewhere, a time may be that of a comment or of another story.
+    let times = root.descendants().filter(|node| node.is("article")).take(1).flat_map(Node::descendants);
+    let times = times.filter(|node| node.is("time")).filter_map(|time| time.attribute("datetime"));
     let mut texts = marked.chain(things.filter_map(|thing| thing["datePublished"].as_str())).chain(times);
     texts.find_map(|text| Some(date::parse(text, &DateForm::default()).ok()?.get(..10)?.to_owned()))
+}
+
+/// Of `Page — Site`, the library can take the site's name. The first heading then shows which part is the page's.
+fn headline(found: String, source: &Source, root: Node) -> String {
+    let heading = root.descendants().find(|node| node.is("h1")).map(|heading| collapse(&heading.text()));
+    let heading = heading
+        .as_deref()
+        .map(|heading| heading.trim_end_matches(['¶', '#', ' ']))
+        .filter(|heading| !heading.is_empty());
+    let is_named = |title: &str| {
+        root.descendants().any(|node| {
+            node.attribute("property") == Some("og:title")
+                && node.attribute("content").is_some_and(|own| own.contains(title))
+        })
+    };
+    match heading.zip(source.title()) {
+        Some((heading, title)) if title.starts_with(heading) && !title.starts_with(&found) && !is_named(&found) => {
+            heading.to_owned()
+        }
+        _ => found,
+    }
 }

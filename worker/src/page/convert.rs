@@ -56,7 +56,12 @@ impl<'c> Converter<'c> {
         let own = match self.field.kind {
             Some(Kind::Url) => first_of(&["href", "src"]),
             Some(Kind::Date) => first_of(&["datetime", "content"]),
-            Some(Kind::Bool) if element.is("input") => Some(element.attribute("checked").is_some().to_string()),
+            Some(Kind::Bool) if element.is("input") => {
+                match element.attribute("type").map(str::to_ascii_lowercase).as_deref() {
+                    Some("checkbox" | "radio") => Some(element.attribute("checked").is_some().to_string()),
+                    _ => first_of(&["value"]),
+                }
+            }
             _ => None,
         };
         if own.is_none() && !self.source.effort.spend(4 * element.descendants().len()) {

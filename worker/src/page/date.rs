@@ -23,18 +23,27 @@ const MONTHS: [&str; 12] = [
     "december dezember décembre diciembre dicembre dezembro",
 ];
 
+/// Those whose names can mean only one thing, and their hours.
+#[rustfmt::skip]
+const ZONES: [(&str, i32); 12] = [
+    ("Z", 0), ("UTC", 0), ("GMT", 0), ("CET", 1), ("CEST", 2),
+    ("EST", -5), ("EDT", -4), ("CDT", -5), ("MST", -7), ("MDT", -6), ("PST", -8), ("PDT", -7),
+];
+
 /// Three numbers; a day and a month's name; or a month's name and a day.
 static DATE: LazyLock<Regex> = LazyLock::new(|| {
     regex(
         r"(?:^|[^0-9])(?<a>[0-9]{4}|[0-9]{1,2})(?:[-/]|\.\ ?|\ ?[年년]\ ?)(?<b>[0-9]{1,2})(?:[-/]|\.\ ?|\ ?[月월]\ ?)(?<c>[0-9]+)[日일]?
-        | (?:^|[^0-9])(?<day>[0-9]{1,2})(?:st|nd|rd|th|er|º|\.)?[\ /-]?(?:of\ |de\ )?(?<month>[a-zà-ÿ]{3,})\.?,?[\ /-]?(?:de\ )?(?<year>[0-9]+:?)
-        | (?<name>[a-zà-ÿ]{3,})\.?\ (?<number>[0-9]{1,2})(?:st|nd|rd|th)?,?\ (?<full>[0-9]{4})",
+        | (?:^|[^0-9:])(?<day>[0-9]{1,2})(?:st|nd|rd|th|er|º|\.)?[\ /-]?(?:of\ |de\ )?(?<month>[a-zà-ÿ]{3,})
+            (?:\.?,?[\ /-]?(?:de\ )?(?<year>[0-9]{4})|[/-](?<short>[0-9]{2})(?-u:\b))
+        | (?<name>[a-zà-ÿ]{3,})\.?\ (?<number>[0-9]{1,2})(?:st|nd|rd|th)?(?:,\ ?|\ )(?<full>[0-9]{4})",
     )
 });
 static TIME: LazyLock<Regex> = LazyLock::new(|| {
     regex(
         r"^(?:T|[\ ,.|·@–-]*(?:(?:at|um|à|om|às|alle|a\ las)\ )?)(?<hour>[0-9]{1,2})(?::(?<minute>[0-9]{2})(?::(?<second>[0-9]{2}(?:\.[0-9]+)?))?)?
-        (?:\ ?(?<half>[ap])\.?m\.?)?\ ?(?:(?<utc>Z|UTC|GMT)?(?<offset>[+-][0-9]{2}(?::?[0-9]{2})?)?)(?<more>:[0-9])?",
+        (?:\ ?(?<half>[ap])\.?m(?-u:\b)\.?)?\ ?(?:(?<zone>[a-z]{1,4})(?-u:\b))?
+        (?:(?<sign>[+-])(?<hours>[0-9]{1,2})(?:(?<colon>:)?(?<minutes>[0-9]{2}))?(?-u:\b))?(?<more>:[0-9])?",
     )
 });
 
@@ -65,7 +74,7 @@ pub(super) fn parse(text: &str, form: &DateForm) -> Result<String, DateError> {
     let whole = match (text.parse::<i64>(), text.len()) {
         (Ok(seconds), 10) => DateTime::from_timestamp(seconds, 0).map(DateTime::from),
         (Ok(milliseconds), 13) => DateTime::from_timestamp_millis(milliseconds).map(DateTime::from),
-        _ => DateTime::parse_from_rfc2822(text).ok(),
+        _ => DateTime::parse_from_rfc2822(text).or_else(|_| DateTime::parse_from_str(text, "%a %b %d %T %z %Y")).ok(),
     };
     if let Some(time) = whole {
         return Ok(zoned(time));
@@ -108,9 +117,9 @@ fn date(year: &str, month: u32, day: &str) -> Option<NaiveDate> {
 /// `None` if it only looks like a date.
 fn date_of(found: &Captures, order: Option<DateOrder>) -> Result<Option<NaiveDate>, DateError> {
     let part = |names: &[&str]| names.iter().find_map(|name| found.name(name)).map_or("", |part| part.as_str());
-    let (a, b, c, year) = (part(&["a"]), part(&["b"]), part(&["c"]), part(&["year", "full"]));
+    let (a, b, c, year) = (part(&["a"]), part(&["b"]), part(&["c"]), part(&["year", "short", "full"]));
     if a.is_empty() {
-        let month = month(part(&["month", "name"])).filter(|_| matches!(year.len(), 2 | 4) && !year.ends_with(':'));
+        let month = month(part(&["month", "name"]));
         return month.map(|month| date(year, month, part(&["day", "number"])).ok_or(DateError::Malformed)).transpose();
     } else if a.len() < 4 && !matches!(c.len(), 2 | 4) && order != Some(DateOrder::Ymd) {
         return Ok(None);
@@ -132,11 +141,18 @@ fn time_of(found: &Captures) -> Option<(NaiveTime, Option<FixedOffset>)> {
     let hour: u32 = part("hour")?.parse().ok()?;
     let hour = part("half").map_or(hour, |half| hour % 12 + if half.eq_ignore_ascii_case("p") { 12 } else { 0 });
     let time = format!("{hour}:{}:{}", part("minute").unwrap_or("0"), part("second").unwrap_or("0")).parse().ok()?;
+    let zone = ZONES.iter().find(|(name, _)| part("zone").is_some_and(|zone| zone.eq_ignore_ascii_case(name)));
     // In `10:00-12:00` the second time is an end, and no offset.
-    let is_offset =
-        part("more").is_none() && (part("utc").is_some() || part("second").is_some() || found[0].starts_with('T'));
-    let offset = part("offset").filter(|_| is_offset).map(|offset| format!("{offset:0<5}"));
-    Some((time, offset.as_deref().or(part("utc").map(|_| "+0000")).and_then(|offset| offset.parse().ok())))
+    let is_sure = part("sign") == Some("+") || zone.is_some() || part("second").is_some() || found[0].starts_with('T');
+    let is_offset = part("more").is_none() && (is_sure || part("minutes").is_some() && part("colon").is_none());
+    let number = |name| part(name).and_then(|digits| digits.parse().ok()).unwrap_or(0);
+    let written = part("sign")
+        .filter(|_| is_offset)
+        .map(|sign| (60 * number("hours") + number("minutes")) * if sign == "-" { -1 } else { 1 });
+    Some((
+        time,
+        written.or(zone.map(|(_, hours)| 60 * hours)).and_then(|minutes: i32| FixedOffset::east_opt(60 * minutes)),
+    ))
 }
 
 #[cfg(test)]
@@ -157,6 +173,16 @@ mod tests {
             ("1er août 2024 10:00-12:00", "2024-08-01T10:00:00"),
             ("5 de marzo de 2024, 7 comments", "2024-03-05"),
             ("version 1.2.3 of 25/12/2024", "2024-12-25"),
+            ("10:20 Mar 15, 2024", "2024-03-15"),
+            ("Issue 12 March 15,2024", "2024-03-15"),
+            ("5 March 2024 10:20 GMT+1", "2024-03-05T10:20:00+01:00"),
+            ("5 March 2024, 10:20 UTC-530", "2024-03-05T10:20:00-05:30"),
+            ("5 March 2024 12:30 Amsterdam", "2024-03-05T12:30:00"),
+            ("March 5, 2024 12:15 Zurich", "2024-03-05T12:15:00"),
+            ("March 5, 2024 10:20 CEST", "2024-03-05T10:20:00+02:00"),
+            ("2024-03-05 10:20+01:00", "2024-03-05T10:20:00+01:00"),
+            ("5 March 2024, 5 amazing things", "2024-03-05"),
+            ("Tue Mar 05 10:20:30 +0000 2024", "2024-03-05T10:20:30Z"),
             ("12/25/2024", "2024-12-25"),
             ("04.04.2024", "2024-04-04"),
             ("2024年3月5日", "2024-03-05"),
@@ -178,7 +204,7 @@ mod tests {
         assert_eq!(read("2024-03-04", Some(DateOrder::Dmy)).as_deref(), Ok("2024-03-04"));
         assert_eq!(read("13/04/2024", Some(DateOrder::Mdy)), Err(DateError::Malformed));
         assert_eq!(read("30 February 2024", None), Err(DateError::Malformed));
-        for text in ["yesterday", "5 March", "5 March 10:30", "March 2024"] {
+        for text in ["yesterday", "5 March", "5 March 10:30", "5 Mar, 10 comments", "March 2024"] {
             assert_eq!(read(text, None), Err(DateError::Absent), "{text}");
         }
         assert_eq!(

@@ -1,15 +1,19 @@
 //! The links of an RSS or Atom feed.
 
 use leveret_markup::{Node, Tree};
+use url::Url;
 
-use super::links::{Anchor, Anchors};
+use super::links::{Anchor, Anchors, MAX_BASE_BYTES};
+
+/// So many attributes or neighbours of a link are looked at.
+const FIRST_FEW: usize = 100;
 
 fn local<'t>(node: Node<'t>) -> &'t str {
     node.name().rsplit(':').next().unwrap_or_default()
 }
 
 /// Each entry's page, and the feed's next page.
-pub(super) fn anchors(tree: &Tree) -> Anchors {
+pub(super) fn anchors(tree: &Tree, page: &Url) -> Anchors {
     let Some(feed) = tree.root().children().find(|node| matches!(local(*node), "rss" | "feed" | "RDF")) else {
         return Anchors::default();
     };
@@ -21,15 +25,31 @@ pub(super) fn anchors(tree: &Tree) -> Anchors {
             ("guid", _) if is_in_entry && is_permalink(node) => node.string(),
             _ => return None,
         };
-        Some(href.trim()).filter(|href| !href.is_empty()).map(|href| Anchor { href: href.to_owned(), nofollow: false })
+        let href = Some(href.trim()).filter(|href| !href.is_empty())?;
+        // The feed's own base is the page's. An entry's, or a link's, goes on from that.
+        let bases = [node.parent().filter(|parent| parent.place != feed.place), Some(node)].map(|node| base_of(node?));
+        let joined = || {
+            bases
+                .iter()
+                .flatten()
+                .chain([&href])
+                .try_fold(page.join(base_of(feed).unwrap_or_default()).ok()?, |url, next| url.join(next).ok())
+        };
+        Some(Anchor { href: if bases == [None; 2] { href.to_owned() } else { joined()?.into() }, nofollow: false })
     };
-    let base = feed.attribute("xml:base").map(str::to_owned);
-    Anchors { base, nofollow: false, list: feed.descendants().filter_map(link).collect() }
+    let leaves = feed.descendants().filter(|node| node.descendants().len() <= 1);
+    Anchors { base: base_of(feed).map(str::to_owned), nofollow: false, list: leaves.filter_map(link).collect() }
+}
+
+fn base_of(node: Node<'_>) -> Option<&str> {
+    node.attributes()
+        .take(FIRST_FEW)
+        .find(|(name, base)| *name == "xml:base" && base.len() <= MAX_BASE_BYTES)
+        .map(|(_, base)| base)
 }
 
 /// It stands in for a link that the item lacks.
 fn is_permalink(guid: Node) -> bool {
-    const FIRST_FEW: usize = 100;
     let mut siblings = guid.parent().into_iter().flat_map(Node::children).take(FIRST_FEW);
     guid.attribute("isPermaLink") != Some("false")
         && guid.string().trim().starts_with("http")

@@ -18,6 +18,8 @@ pub(super) struct Fields<'s, 'f> {
     pub warnings: Vec<(Arc<str>, String)>,
     /// Why fields are empty, the first time that each is. `None` if nobody asks.
     pub explanations: Option<Vec<(String, String)>>,
+    /// The names of the fields whose rows are being read.
+    around: Vec<&'s str>,
     failure: Option<Failure>,
 }
 
@@ -28,7 +30,14 @@ fn is_empty(value: &Value) -> bool {
 impl<'s, 'f> Fields<'s, 'f> {
     pub(super) fn new(finder: &'f Finder<'s>, explains: bool) -> Self {
         let budget = Budget::new(finder.source.page.limits.extracted_bytes());
-        Self { finder, budget, warnings: Vec::new(), explanations: explains.then(Vec::new), failure: None }
+        Self {
+            finder,
+            budget,
+            warnings: Vec::new(),
+            explanations: explains.then(Vec::new),
+            around: Vec::new(),
+            failure: None,
+        }
     }
 
     pub(super) fn failure(&self) -> Option<Failure> {
@@ -36,7 +45,9 @@ impl<'s, 'f> Fields<'s, 'f> {
         let detail = || {
             format!("the rules take over {most} MiB from this page; narrow their selectors, or raise --memory-budget")
         };
-        self.budget.is_spent().then(|| Failure::new(Reason::TooLarge, detail())).or_else(|| self.failure.clone())
+        (self.budget.is_spent() || self.finder.is_full())
+            .then(|| Failure::new(Reason::TooLarge, detail()))
+            .or_else(|| self.failure.clone())
     }
 
     pub(super) fn fail(&mut self, failure: Failure) {
@@ -54,8 +65,10 @@ impl<'s, 'f> Fields<'s, 'f> {
     }
 
     pub(super) fn explain(&mut self, name: &str, why: impl FnOnce() -> String) {
-        if let Some(all) = self.explanations.as_mut().filter(|all| all.iter().all(|(other, _)| other != name)) {
-            all.push((name.to_owned(), why()));
+        let Some(all) = &mut self.explanations else { return };
+        let name = [&self.around[..], &[name]].concat().join(".");
+        if all.iter().all(|(other, _)| *other != name) {
+            all.push((name, why()));
         }
     }
 
@@ -65,13 +78,15 @@ impl<'s, 'f> Fields<'s, 'f> {
         for (scope, position) in scopes.iter().zip(1..) {
             let mut item = Item::new();
             for (index, field) in fields.iter().enumerate() {
-                let mut value = self.value(field, *scope);
-                if is_empty(&value) {
-                    empty.get_mut(index).into_iter().for_each(|count| *count += u64::from(field.default.is_none()));
+                let value = self.value(field, *scope);
+                let is_bare_object = matches!(field.origin, Origin::Rows { each: None, .. })
+                    && value.as_object().is_some_and(|object| object.values().all(is_empty));
+                if is_empty(&value) || is_bare_object {
+                    let is_meant = field.default.as_ref() == Some(&value);
+                    empty.get_mut(index).into_iter().for_each(|count| *count += u64::from(!is_meant));
                     if field.required {
                         self.miss(field, &format!("it is empty in item {position} of {}", scopes.len()));
                     }
-                    value = field.default.as_ref().map_or(value, |default| self.copy(default));
                 }
                 if self.budget.spend(field.name.len()).is_none() || !self.finder.source.effort.spend(16) {
                     return items;
@@ -93,11 +108,17 @@ impl<'s, 'f> Fields<'s, 'f> {
         match &field.origin {
             Origin::Constant(value) => return self.copy(value),
             Origin::Rows { each, fields } => {
+                self.around.push(&field.name);
                 let mut rows = self.items(fields, &finder.scopes(each.as_ref(), scope), &mut []);
+                self.around.pop();
                 if rows.is_empty() {
                     self.explain(&field.name, || "its `each` matches nothing".to_owned());
                 }
-                return if each.is_some() { rows.into() } else { rows.pop().into() };
+                return match &field.default {
+                    Some(default) if rows.is_empty() => self.copy(default),
+                    _ if each.is_some() => rows.into(),
+                    _ => rows.pop().into(),
+                };
             }
             Origin::Meta(key) => match source.meta().get(key) {
                 Some(Value::Array(list)) if field.all => {
@@ -124,18 +145,23 @@ impl<'s, 'f> Fields<'s, 'f> {
                     counted(matches, "result"),
                     problem.words
                 ),
-                _ if matches > 0 => format!("its selector has {}, with only blank values", counted(matches, "result")),
+                _ if matches > 0 => format!("its selector has {}, with only blank values; `::attr(name)` takes an attribute", counted(matches, "result")),
                 (_, Origin::Meta(key)) => {
                     format!("the task's `meta` has no `{key}`; give `try` a task in JSON that has it")
                 }
                 (_, Origin::Selected(lookup @ Lookup { query: Query::Json(_), .. }))
                     if finder.roots(lookup, scope).is_empty() =>
                 {
-                    "its path has no JSON to read: check `json` or `jsonld`, or that the response is JSON".to_owned()
+                    "its path has no JSON to read: `json` or `jsonld` finds none that is whole, or the response is not JSON".to_owned()
                 }
                 _ => "its selector matches nothing".to_owned(),
             });
         }
-        if field.all { Value::Array(values) } else { values.into_iter().next().unwrap_or_default() }
+        match &field.default {
+            // A value that cannot be trusted is there, and stays null.
+            Some(default) if values.is_empty() => self.copy(default),
+            _ if field.all => Value::Array(values),
+            _ => values.into_iter().next().unwrap_or_default(),
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
 
-use leveret_markup::{Hit, Node, Search, assigned_to, values_in};
+use leveret_markup::{Hit, Node, Room, Search, assigned_to, values_in};
 use serde_json::Value;
 use typed_arena::Arena;
 
@@ -12,8 +12,8 @@ use super::json_ld;
 use super::source::Source;
 use crate::rules::{Lookup, Query, Within};
 
-/// For each byte of JSON that is read, which also bounds the memory that it takes.
-const JSON_STEPS: usize = 4;
+/// For each byte of JSON that is read.
+const JSON_STEPS: usize = 2;
 
 /// What the fields of one item are looked up in.
 #[derive(Clone, Copy)]
@@ -34,11 +34,18 @@ pub(super) struct Finder<'s> {
     /// The JSON of the page's scripts and attributes, each read once: by its text or its name.
     parsed: RefCell<HashMap<*const str, &'s [Value]>>,
     values: &'s Arena<Value>,
+    room: Room,
 }
 
 impl<'s> Finder<'s> {
     pub(super) fn new(source: &'s Source<'s>, values: &'s Arena<Value>) -> Self {
-        Self { source, search: OnceCell::new(), parsed: RefCell::default(), values }
+        let room = Some(source.page.limits.extracted_bytes()).into();
+        Self { source, search: OnceCell::new(), parsed: RefCell::default(), values, room }
+    }
+
+    /// Whether the page's JSON has been too large to hold.
+    pub(super) fn is_full(&self) -> bool {
+        self.room.get().is_none()
     }
 
     /// The search, and the node of a scope.
@@ -94,13 +101,13 @@ impl<'s> Finder<'s> {
             (Within::Scope, _) => roots.extend(source.json()),
             (Within::JsonLd(kind), _) => roots = json_ld::of_type(source.json_ld(), kind),
             (Within::Variable(name), _) => {
-                let read = || source.scripts().flat_map(|script| assigned_to(name, script)).collect();
+                let read = || assigned_to(name, source.scripts(), &self.room);
                 roots.extend(self.once(name, read));
             }
             (Within::Holder(selector), scope) => {
                 let Some((search, node)) = self.markup(scope) else { return roots };
                 let read = |text: &str| {
-                    if source.effort.spend(JSON_STEPS * text.len()) { values_in(text) } else { Vec::new() }
+                    if source.effort.spend(JSON_STEPS * text.len()) { values_in(text, &self.room) } else { Vec::new() }
                 };
                 let own = |text: &'s str| self.once(text, || read(text));
                 search.select(selector, node, &mut |hit| {

@@ -20,6 +20,8 @@ use crate::rules::{FollowRule, Leads};
 /// The rest is for the task's URL, its request and its stamp.
 const MAX_META_BYTES: usize = MAX_TASK_BYTES / 2;
 
+const LEAD_BYTES: usize = 256;
+
 pub(super) struct Lead {
     pub anchor: Anchor,
     /// Where the page has it, if in its markup.
@@ -52,6 +54,8 @@ pub(super) fn of<'s>(rule: &'s FollowRule, fields: &mut Fields<'s, '_>) -> Vec<L
                 finder.source.effort.spend(8)
             }
             (_, None) => true,
+            // It would lead out of the template's path.
+            (Leads::Template(_), Some(value)) if value == "." || value == ".." => true,
             (Leads::Template(template), Some(value)) => {
                 let href = paging::filled(template, &value);
                 let has_room = finder.source.effort.spend(href.len());
@@ -93,7 +97,16 @@ pub(super) fn of<'s>(rule: &'s FollowRule, fields: &mut Fields<'s, '_>) -> Vec<L
             fields.budget.spend(size * leads.len().min(page.limits.links));
             leads.iter_mut().for_each(|lead| lead.extras.meta = meta.clone());
         }
+        // Each row can select the links of the whole page.
+        if rule.each.is_some()
+            && leads.iter().any(|lead| fields.budget.spend(LEAD_BYTES + lead.anchor.href.len()).is_none())
+        {
+            break;
+        }
         all.append(&mut leads);
+    }
+    if all.is_empty() {
+        fields.explain(&format!("[[follow]] {}", rule.position + 1), || "it finds no link on this page".to_owned());
     }
     all
 }
@@ -109,7 +122,8 @@ fn value_of(found: &Match, leads: &Leads) -> Option<Value> {
         (Match::Markup(Hit::Value(value)) | &Match::Json(value), _) => match value {
             Value::Null | Value::Bool(false) => None,
             Value::String(text) if text.is_empty() => None,
-            Value::Number(_) if matches!(leads, Leads::Count { .. }) && value == 0 => None,
+            Value::Number(_) if value == 0 && !matches!(leads, Leads::Template(_)) => None,
+            Value::Object(object) if object.is_empty() => None,
             Value::String(_) | Value::Number(_) => Some(value.clone()),
             _ => matches!(leads, Leads::Count { .. }).then_some(true.into()),
         },

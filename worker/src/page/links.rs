@@ -5,6 +5,8 @@ use leveret_markup::tags::{Tag, Tags};
 
 /// The name that a page or a header uses to address this crawler alone.
 const ROBOT: &str = "leveret";
+/// Every link of the page repeats its base, so a longer one is ignored.
+pub(super) const MAX_BASE_BYTES: usize = 2048;
 
 pub(super) struct Anchor {
     pub href: String,

@@ -30,7 +30,6 @@ mod table;
 mod tests;
 mod trap;
 
-use std::borrow::Cow;
 use std::mem::take;
 use std::sync::Arc;
 
@@ -50,7 +49,7 @@ pub(crate) use self::limits::Limits;
 use self::media::Media;
 pub(crate) use self::media::is_html;
 pub(crate) use self::moves::{canonical, refresh};
-use self::source::Source;
+use self::source::{BodyText, Source};
 use crate::rules::Rules;
 
 #[derive(Clone, Copy)]
@@ -110,10 +109,10 @@ pub(crate) enum Repeat {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Parsed<'a> {
+pub(crate) struct Parsed {
     pub title: Option<String>,
     /// `None` for a binary body, even if wanted.
-    pub body: Option<Cow<'a, str>>,
+    pub body: Option<BodyText>,
     /// What a reader sees.
     pub text: Option<String>,
     pub markdown: Option<String>,
@@ -155,7 +154,7 @@ impl Notes {
     }
 }
 
-impl Parsed<'_> {
+impl Parsed {
     fn tally_dropped(&mut self) {
         let mut causes: Vec<Cause> = self.dropped.iter().map(|(cause, _)| *cause).collect();
         causes.sort_unstable();
@@ -176,7 +175,7 @@ impl Parsed<'_> {
 }
 
 /// A page that fails, as `missing_field`, `too_large` or `too_slow`, has no items and no links to follow.
-pub(crate) fn parse<'a>(page: &Page<'a>, rules: &Rules, wants: Wants) -> (Parsed<'a>, Option<Failure>) {
+pub(crate) fn parse(page: &Page, rules: &Rules, wants: Wants) -> (Parsed, Option<Failure>) {
     let source = Source::new(*page);
     let mut parsed = Parsed { title: source.title(), ..Parsed::default() };
     let mut failure = apply(&source, rules, wants, &mut parsed);

@@ -38,7 +38,7 @@ pub(super) fn again(page: &Page, leads: &Leads, cursor: Value) -> Option<(Url, R
     let (Leads::Cursor(name) | Leads::Count { param: name, .. }) = leads else { return None };
     let next = |now: Option<&Value>| match leads {
         Leads::Count { start, step, .. } => {
-            let now = now.filter(|now| !now.is_null());
+            let now = now.filter(|now| !now.is_null() && *now != "");
             let next = now.map_or(Some(*start), |now| plain(now).parse().ok())?.checked_add(*step)?;
             Some(if now.is_some_and(Value::is_string) { next.to_string().into() } else { next.into() })
         }

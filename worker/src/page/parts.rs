@@ -45,7 +45,7 @@ pub(super) fn add(source: &Source, wants: Wants, budget: &mut Budget, parsed: &m
     parsed.structured = (wants.structured && source.media == Media::Html).then(|| structured::read(source, budget));
 }
 
-impl Parsed<'_> {
+impl Parsed {
     /// For a document whose text another program has read.
     pub(crate) fn add_text(&mut self, text: String, wants: Wants) {
         let markdown = if wants.markdown || wants.article { markdown_of_text(&text) } else { String::new() };

@@ -10,12 +10,27 @@ use leveret_markup::{Effort, Node, Tree, text};
 use serde_json::Value;
 use url::Url;
 
-use super::links::Anchors;
+use super::links::{Anchors, MAX_BASE_BYTES};
 use super::media::Media;
 use super::{Page, charset, feed, json_ld};
 
-/// Every link of the page repeats its base, so a longer one is ignored.
-const MAX_BASE_BYTES: usize = 2048;
+#[derive(Debug)]
+pub(crate) enum BodyText {
+    /// The body is UTF-8, after any byte order mark.
+    Own {
+        start: usize,
+    },
+    Decoded(String),
+}
+
+impl BodyText {
+    pub(crate) fn of<'t>(&'t self, body: &'t [u8]) -> &'t str {
+        match self {
+            Self::Own { start } => str::from_utf8(&body[*start..]).unwrap_or_default(),
+            Self::Decoded(text) => text,
+        }
+    }
+}
 
 pub(super) struct Source<'a> {
     pub page: Page<'a>,
@@ -66,8 +81,13 @@ impl<'a> Source<'a> {
         decoded.as_deref().unwrap_or_else(|| if let Cow::Borrowed(text) = self.decode() { text } else { "" })
     }
 
-    pub(super) fn into_text(mut self) -> Option<Cow<'a, str>> {
-        (self.media != Media::Binary).then(|| self.decoded.take().flatten().map_or_else(|| self.decode(), Cow::Owned))
+    pub(super) fn into_text(mut self) -> Option<BodyText> {
+        (self.media != Media::Binary).then(|| {
+            match self.decoded.take().flatten().map_or_else(|| self.decode(), Cow::Owned) {
+                Cow::Borrowed(text) => BodyText::Own { start: self.page.body.len() - text.len() },
+                Cow::Owned(text) => BodyText::Decoded(text),
+            }
+        })
     }
 
     pub(super) fn title(&self) -> Option<String> {
@@ -94,7 +114,7 @@ impl<'a> Source<'a> {
     pub(super) fn anchors(&self) -> &Anchors {
         self.anchors.get_or_init(|| match self.media {
             Media::Html => Anchors::scan(self.text()),
-            Media::Xml => self.tree().map(feed::anchors).unwrap_or_default(),
+            Media::Xml => self.tree().map(|tree| feed::anchors(tree, self.page.url)).unwrap_or_default(),
             _ => Anchors::default(),
         })
     }

@@ -80,7 +80,7 @@ pub(crate) struct FollowRule {
     matches: Vec<Regex>,
     deny: Vec<Regex>,
     domains: Vec<String>,
-    position: usize,
+    pub position: usize,
 }
 
 impl FollowRule {

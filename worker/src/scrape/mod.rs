@@ -1,5 +1,6 @@
 //! Turns a response, wherever it came from, into a record and the tasks to follow. A worker and `try` both run this.
 
+mod owned;
 mod pdf;
 mod record;
 
@@ -16,7 +17,8 @@ use leveret_common::text::without_user;
 use leveret_fetch::{FetchError, Response};
 use url::Url;
 
-use crate::cpu;
+use self::owned::OwnedPage;
+use crate::cpu::{self, When};
 use crate::found::Found;
 use crate::handler::{Fault, FaultKind, Handler, Parser};
 use crate::job::Job;
@@ -27,7 +29,7 @@ use crate::stop::{Retry, Stop};
 
 /// A page up to this size is short work.
 const QUICK_BYTES: u64 = 48 * 1024;
-/// The tree of a page up to this size is small, whatever its markup.
+/// A page up to this size is in memory, and its tree is small whatever its markup.
 const SMALL_BYTES: u64 = 512 * 1024;
 /// `<a href=xy>`
 const SHORTEST_LINK: u64 = 11;
@@ -35,7 +37,7 @@ const SHORTEST_LINK: u64 = 11;
 const ALL_EXAMINED: u64 = 100;
 
 pub(crate) struct Scraper {
-    pub rules: Rules,
+    pub rules: Arc<Rules>,
     parser: Option<Parser>,
     /// What records hold.
     saves: Wants,
@@ -89,7 +91,7 @@ impl Scraper {
             pages: AtomicU64::new(0),
             max_depth: options.max_depth,
             crawl,
-            rules,
+            rules: rules.into(),
         })
     }
 
@@ -157,8 +159,9 @@ impl Scraper {
         shape: impl FnOnce(&Record) -> T,
     ) -> Result<Findings<T>, Stop> {
         let (Fetched { job, response, file }, size) = (fetched, self.readable(fetched));
-        let is_large = size > QUICK_BYTES;
-        let body = cpu::run_if(is_large, || response.body.start(size)).await.map_err(FetchError::spool)?;
+        let is_large = size > SMALL_BYTES;
+        let read = || if size == 0 { Ok(Arc::default()) } else { response.body.shared() };
+        let body = cpu::run_if(is_large, read).await.map_err(FetchError::spool)?;
         // No link or item may get the password of the page's URL.
         let url = &job.target.url;
         let bare = url.password().and_then(|_| Url::parse(&without_user(url.as_str())).ok());
@@ -180,10 +183,12 @@ impl Scraper {
         let examined = self.parser.is_none() && (number < ALL_EXAMINED || number.is_multiple_of(ALL_EXAMINED));
         let wants = Wants { body: self.saves.body || self.parser.is_some(), examined, ..self.saves };
         // Selectors can take long on a page of any size.
-        let (mut parsed, failure) = cpu::run_if(is_large || self.parser.is_some() || self.builds_trees(), || {
+        let (mut parsed, failure) = if size > QUICK_BYTES || self.parser.is_some() || self.builds_trees() {
+            let (owned, rules) = (OwnedPage::new(&page, body.clone()), self.rules.clone());
+            cpu::send(When::Soon, move || page::parse(&owned.page(), &rules, wants)).await
+        } else {
             page::parse(&page, &self.rules, wants)
-        })
-        .await;
+        };
         *notes = parsed.take_notes();
         if let Some(failure) = failure {
             return Err(Stop::for_good(failure));
@@ -197,7 +202,7 @@ impl Scraper {
         let mut found: Vec<Found> =
             take(&mut parsed.follow).into_iter().map(|link| Found::of_link(link, &job.task)).collect();
         if let Some(parser) = &self.parser {
-            let record = self.page_record(fetched, &parsed, (file.is_none() || size > 0).then_some(&body));
+            let record = self.page_record(fetched, &parsed, (file.is_none() || size > 0).then_some(&body[..]));
             let (items, tasks) = Box::pin(parser.ask(&record, &response.headers, &body, page.url)).await?;
             parsed.items.extend(items);
             if page.follow {
@@ -206,7 +211,7 @@ impl Scraper {
                 notes.drop_for_depth(tasks.iter().map(|task| &task.url));
             }
         }
-        let body = (self.saves.body && file.is_none()).then_some(&*body);
+        let body = (self.saves.body && file.is_none()).then_some(&body[..]);
         let record =
             cpu::run_if(self.saves.body && is_large, || shape(&self.page_record(fetched, &parsed, body))).await;
         Ok(Findings { record, items: parsed.items.len(), found })

@@ -1,6 +1,5 @@
 //! What a task's record says.
 
-use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use base64::Engine;
@@ -64,7 +63,12 @@ impl Scraper {
     }
 
     /// The record of a fetched page, with its `body` if that is given.
-    pub(super) fn page_record<'a>(&'a self, page: Fetched<'a>, parsed: &'a Parsed, body: Option<&[u8]>) -> Record<'a> {
+    pub(super) fn page_record<'a>(
+        &'a self,
+        page: Fetched<'a>,
+        parsed: &'a Parsed,
+        body: Option<&'a [u8]>,
+    ) -> Record<'a> {
         let Fetched { job, response, file } = page;
         let header =
             |name: &reqwest::header::HeaderName| (name.to_string(), response.joined(name.as_str(), ", ").into());
@@ -82,7 +86,7 @@ impl Scraper {
             structured: parsed.structured.as_ref(),
             file: file.map(|file| file.place.as_str()),
             sha256: file.map(|file| file.sha256.as_str()),
-            body: body.and(parsed.body.as_deref()).map(Cow::Borrowed),
+            body: body.zip(parsed.body.as_ref()).map(|(body, text)| text.of(body).into()),
             body_base64: body.filter(|_| parsed.body.is_none()).map(|body| BASE64_STANDARD.encode(body)),
             ..self.bare_record(job, Outcome::Fetched)
         }

@@ -20,6 +20,7 @@ pub(crate) use groups::Groups;
 pub(crate) use targets::Targets;
 
 use crate::control::Control;
+use crate::cpu::When;
 use crate::gate::{Gate, Lease, Reply, Slot};
 use crate::job::Job;
 use crate::options::{Order, WorkerOptions};
@@ -158,7 +159,7 @@ impl Visitor {
         let from = if response.is_success() && !is_ban {
             let cap = self.fetcher.cap(Purpose::Page);
             if response.is_encoded() {
-                cpu::run_last(|| response.decode(cap)).await?;
+                response = cpu::send(When::Later, move || response.decode(cap).map(|()| response)).await?;
             }
             let Some(next) = refresh(&job.target.url, &response).filter(|_| most > 0) else {
                 return Ok(Some(Visited { response, slot }));

@@ -36,7 +36,7 @@ fn rules(settings: &str) -> Rules {
     Rules::load(&SettingsFile::from_text("leveret.toml", settings), true).unwrap()
 }
 
-fn read<'a>(page: Page<'a>, settings: &str) -> Parsed<'a> {
+fn read(page: Page, settings: &str) -> Parsed {
     let (parsed, failure) = parse(
         &page,
         &rules(settings),

@@ -69,7 +69,7 @@ fn dates_truths_markdown_and_lines() {
         <div><h2>T</h2><a href=x>y</a></div><pre>\n\n  a\n<code>   b<br>c</code>\n</pre>";
     let fields = r#"[extract.fields]
         at = { select = "time", type = "date" }
-        unsure = { select = "i", type = "date" }
+        unsure = { select = "i", type = "date", default = "never" }
         told = { select = "i", type = "date", date_order = "dmy" }
         yes = { select = "b", type = "bool" }
         ticked = { select = "input", type = "bool" }

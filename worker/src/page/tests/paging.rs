@@ -29,10 +29,10 @@ fn a_link_carries_values_of_its_row() {
 #[test]
 fn feeds_lead_to_their_entries() {
     let rss = "<rss><channel><link>/home</link><item><link> /a </link><guid>http://shop.example/no</guid></item><item><guid>http://shop.example/b</guid></item></channel></rss>";
-    let atom = "<?xml version='1.0'?><feed xml:base='/x/'><link rel='self' href='no'/><link rel='next' href='2'/><entry><link rel='edit' href='no'/><link href='a'/></entry></feed>";
+    let atom = "<?xml version='1.0'?><feed xml:base='/x/'><link rel='self' href='no'/><link rel='next' href='2'/><entry><link rel='edit' href='no'/><link href='a'/></entry><entry xml:base='y/'><link href='b'/></entry></feed>";
     assert_eq!(followed(html(rss), ""), ["/a", "/b"]);
     assert_eq!(followed(html(rss), "[[follow]]\nselect = 'channel > link'"), ["/home"]);
-    assert_eq!(followed(html(atom), ""), ["/x/2", "/x/a"]);
+    assert_eq!(followed(html(atom), ""), ["/x/2", "/x/a", "/x/y/b"]);
 }
 
 #[test]

@@ -36,7 +36,7 @@ fn text_is_what_a_reader_sees() {
 fn only_what_is_wanted_is_made_and_binary_is_not_text() {
     let (bare, _) = parse(&html("<a href=x>text</a>"), &Rules::default(), Wants::default());
     assert!(bare.body.is_none() && bare.text.is_none() && bare.links.is_empty() && bare.follow.is_empty());
-    assert!(matches!(read(html("<p>é"), "").body, Some(Cow::Borrowed("<p>é"))));
+    assert!(matches!(read(html("<p>é"), "").body, Some(BodyText::Own { start: 0 })));
     let rule = "[[extract]]\nfields.name = { select = 'h1', required = true }";
     let image = read(Page { content_type: Some("image/png"), ..html(b"\x89PNG") }, rule);
     assert!(image.body.is_none() && image.text.is_none() && image.items.is_empty());

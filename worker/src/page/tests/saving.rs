@@ -7,7 +7,7 @@ use serde_json::json;
 use super::*;
 use crate::shared_data;
 
-fn saved(page: &(impl AsRef<[u8]> + ?Sized)) -> Parsed<'_> {
+fn saved(page: &(impl AsRef<[u8]> + ?Sized)) -> Parsed {
     let wants = Wants { markdown: true, article: true, structured: true, ..Wants::default() };
     let (parsed, failure) = parse(&html(page), &Rules::default(), wants);
     assert_eq!(failure, None);
@@ -19,8 +19,8 @@ fn an_article_leaves_out_the_menus_that_markdown_keeps() {
     let text =
         "Green tea is steamed or fired soon after it is picked, which keeps the leaves from turning brown. ".repeat(3);
     let page = format!(
-        "<html lang=en><title>On tea</title><meta name=author content='Ann Lee'><meta property=article:published_time content=2024-03-05>
-        <nav><a href=/>Home</a></nav><article><h1>On tea</h1><p>{text}<h2>Brewing</h2><p>{text}See <a href=more>more</a>.</article><footer>Imprint</footer>"
+        "<html lang=en><title>On tea — The longer name of the site</title><meta name=author content='Ann Lee'><meta property=article:published_time content=2024-03-05>
+        <nav><a href=/>Home</a></nav><article><h1>On tea</h1><p>{text}<h2>Brewing</h2><p>{text}See <a href=more>more</a>.<pre>if a:\n    <b>b</b>(c)</pre></article><footer>Imprint</footer>"
     );
     let parsed = saved(&page);
     let (article, whole) = (json!(parsed.article), parsed.markdown.unwrap());
@@ -29,7 +29,7 @@ fn an_article_leaves_out_the_menus_that_markdown_keeps() {
         ["On tea", "Ann Lee", "2024-03-05", "en"]
     );
     let (text, markdown) = (article["text"].as_str().unwrap(), article["markdown"].as_str().unwrap());
-    assert!(text.contains("Brewing") && !text.contains("Home") && !markdown.contains("Imprint"), "{text}");
+    assert!(text.contains("if a:\n    b(c)") && !text.contains("Home") && !markdown.contains("Imprint"), "{text}");
     assert!(markdown.contains("## Brewing") && markdown.contains("[more](http://shop.example/dir/more)"), "{markdown}");
     assert!(whole.starts_with("[Home](http://shop.example/)\n\n# On tea") && whole.ends_with("Imprint"), "{whole}");
 }
