@@ -10,7 +10,7 @@ use leveret_common::net::{Guard, Identity, Refused, Resolver, find_cause};
 use leveret_common::record::{Failure, Reason};
 use leveret_common::settings::SiteOptions;
 use leveret_common::task::{Task, host_of};
-use reqwest::header::{CONNECTION, CONTENT_LENGTH, HeaderMap, TRANSFER_ENCODING};
+use reqwest::header::{CONNECTION, CONTENT_LENGTH, HeaderMap, HeaderValue, TRANSFER_ENCODING};
 use reqwest::{Client, Method, Version};
 use tokio::time::timeout;
 use url::Url;
@@ -26,6 +26,8 @@ use crate::spool::Spool;
 
 /// The body of an error or a redirect is read this far, to keep its connection and for the WARC.
 const ERROR_BODY: u64 = 256 * 1024;
+/// A larger one has made its connection's buffer grow, and may have to wait for a core.
+const SMALL_BODY: u64 = 20 * 1024;
 /// RFC 9309 asks for at least 500 KiB.
 const ROBOTS_BODY: u64 = 512 * 1024;
 const LOGIN_BODY: u64 = 4 * 1024 * 1024;
@@ -138,7 +140,13 @@ impl Wire {
         if cut_by.is_some() && matches!(cap, Cap::Refuse(_)) {
             return Err(too_large(limit).into());
         }
-        let (status, headers) = (answer.status().as_u16(), std::mem::take(answer.headers_mut()));
+        let (status, mut headers) = (answer.status().as_u16(), std::mem::take(answer.headers_mut()));
+        if body.len() > SMALL_BODY {
+            // They point into the connection's buffer, and would keep all of it while the page waits to be read.
+            for value in headers.values_mut() {
+                *value = HeaderValue::from_bytes(value.as_bytes()).unwrap_or_else(|_| value.clone());
+            }
+        }
         Ok(Response { cut_by, took: start.elapsed(), ..Response::new(status, headers, body) })
     }
 

@@ -40,6 +40,11 @@ pub(crate) async fn send<T: Send + 'static>(when: When, work: impl FnOnce() -> T
     result.await.expect("the threads never end").unwrap_or_else(|panic| resume_unwind(panic))
 }
 
+/// How many pieces of work wait for those threads.
+pub(crate) fn backlog() -> usize {
+    WAITING.locked().iter().map(VecDeque::len).sum()
+}
+
 fn serve() {
     loop {
         let waiting = ARRIVED.wait_while(WAITING.locked(), |waiting| waiting.iter().all(VecDeque::is_empty));

@@ -156,6 +156,18 @@ impl<'a> Search<'a> {
         }
     }
 
+    /// Most searches are for a name among descendants, and most nodes plainly do not have it.
+    #[inline]
+    fn skim(&self, step: &Step, from: u32, end: u32) -> u32 {
+        let (Axis::Descendant | Axis::DescendantOrSelf, Test::Name(name)) = (step.axis, &step.test) else {
+            return from;
+        };
+        let nodes = self.tree.nodes.get(from as usize..end as usize).unwrap_or_default();
+        let others = nodes.iter().take_while(|data| data.name != name.lower && !data.is_foreign).count();
+        self.effort.spend(others / 2);
+        from + others as u32
+    }
+
     /// The first match at `from` or after it, or else `end` or more.
     fn seek(&self, step: &'a Step, memo: &Memo, from: u32, end: u32) -> u32 {
         let (size, mut at) = (self.tree.at(0).end, from);
@@ -163,7 +175,7 @@ impl<'a> Search<'a> {
         if memo.cost.get() < DEAR * u64::from(size) {
             let before = self.effort.steps();
             while at < end && self.effort.spend(1) && !is_match(at) {
-                at = self.pass_by(step, at);
+                at = self.skim(step, self.pass_by(step, at), end);
             }
             memo.cost.set(memo.cost.get() + self.effort.steps() - before);
             return if self.effort.is_spent() { NONE } else { at };

@@ -4,6 +4,7 @@
 
 mod rounds;
 mod waiting;
+mod window;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};

@@ -15,7 +15,9 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tracing::warn;
 
 use super::waiting::{Room, Waiting};
+use super::window::Window;
 use super::{Ask, Event, Gate, Lease, Reply, Slot};
+use crate::cpu;
 use crate::options::WorkerOptions;
 
 const REVIEW_EVERY: Duration = Duration::from_millis(100);
@@ -40,6 +42,7 @@ pub(crate) struct Rounds {
     waiting: Waiting,
     /// Below zero while tasks that had lent theirs are at work again.
     permits: isize,
+    window: Window,
     /// Tasks that are reading the fleet's robots.txt, before which no other may start.
     kept_places: usize,
     leases: u64,
@@ -68,7 +71,12 @@ impl News {
 }
 
 impl Rounds {
-    pub(crate) fn new(store: Store, options: &WorkerOptions, limits: watch::Receiver<Limits>) -> (Self, Gate) {
+    pub(crate) fn new(
+        store: Store,
+        options: &WorkerOptions,
+        limits: watch::Receiver<Limits>,
+        builds_trees: bool,
+    ) -> (Self, Gate) {
         let (sender, events) = mpsc::unbounded_channel();
         let gate = Gate { events: sender, shared: Arc::default() };
         let rounds = Self {
@@ -82,6 +90,7 @@ impl Rounds {
             run: Run::default(),
             waiting: Waiting::default(),
             permits: options.concurrency as isize,
+            window: Window::new(options.concurrency.into(), cpu::cores(), builds_trees),
             kept_places: 0,
             leases: 0,
             exclusive: false,
@@ -101,6 +110,7 @@ impl Rounds {
             let now = Instant::now();
             if now >= review_at {
                 review_at = now + REVIEW_EVERY;
+                self.window.adjust(self.free_permits() <= self.window.size / 4, cpu::backlog());
                 for ask in self.waiting.review(now, self.longest_wait()) {
                     self.reply(*ask, Answer::Later, now);
                 }
@@ -119,7 +129,7 @@ impl Rounds {
                     return Ok(());
                 }
                 // The more requests are under way, the less a pause costs them, and the more one round can serve.
-                let in_flight = usize::from(self.options.concurrency).saturating_sub(self.free_permits());
+                let in_flight = self.window.size.saturating_sub(self.free_permits());
                 if in_flight >= BUSY {
                     let pace = Duration::from_micros((in_flight as u64 * 12).clamp(4000, 8000));
                     tokio::time::sleep_until((now + pace).into()).await;
@@ -141,7 +151,7 @@ impl Rounds {
     }
 
     fn free_permits(&self) -> usize {
-        self.permits.max(0) as usize
+        (self.permits.max(0) as usize).saturating_sub(self.window.withheld())
     }
 
     fn room(&self) -> Room {

@@ -131,7 +131,7 @@ async fn start(plan: Plan, crawl: Crawl) -> Result<(Arc<Pipeline>, Rounds, Heart
         fetcher.add_hook(archive);
     }
     fetcher.share(crawl.store.clone());
-    let (rounds, gate) = Rounds::new(crawl.store.clone(), &options, control.limits.subscribe());
+    let (rounds, gate) = Rounds::new(crawl.store.clone(), &options, control.limits.subscribe(), scraper.builds_trees());
     info!(id = %member.id, output = %options.output, "worker started");
 
     let vitals =

@@ -116,7 +116,7 @@ impl Scraper {
         self.rules.follows() || self.parser.is_some()
     }
 
-    fn builds_trees(&self) -> bool {
+    pub(crate) fn builds_trees(&self) -> bool {
         self.rules.selects() || self.saves.markdown || self.saves.article || self.saves.structured
     }
 
