@@ -1,5 +1,6 @@
 //! What every way of getting a page gives. The steps after it do not know which way that was.
 
+use std::cell::RefCell;
 use std::io::Write;
 use std::time::{Duration, SystemTime};
 
@@ -68,22 +69,36 @@ impl Response {
 
     /// `None` if the body has no coding.
     pub fn decoded(&self, cap: Cap) -> Result<Option<Spool>, FetchError> {
+        thread_local! {
+            /// Most pages fit, and are then decoded in one go and take no more memory than they need.
+            static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; 512 * 1024]);
+        }
+        BUFFER.with_borrow_mut(|buffer| self.decoded_through(buffer, cap))
+    }
+
+    fn decoded_through(&self, buffer: &mut [u8], cap: Cap) -> Result<Option<Spool>, FetchError> {
         let Some(codings) = self.joined("content-encoding", ", ").filter(|_| self.is_encoded()) else {
             return Ok(None);
         };
         let (Cap::Refuse(limit) | Cap::Cut(limit)) = cap;
         let broken = |error| Failure::new(Reason::Protocol, format!("the body is not valid {codings}: {error}"));
-        let (mut decoded, mut buffer) = (Spool::expecting(self.body.len() * 6), vec![0; 32 * 1024]);
+        let (mut decoded, mut filled) = (Spool::default(), 0);
         let mut decoder = codings::decoder(&codings, self.body.reader().map_err(FetchError::spool)?).map_err(broken)?;
-        while decoded.len() <= limit {
-            match decoder.read(&mut buffer) {
+        while decoded.len() + filled as u64 <= limit {
+            if filled == buffer.len() {
+                decoded.write_all(&buffer[..std::mem::take(&mut filled)]).map_err(FetchError::spool)?;
+            }
+            // A read that fails gives nothing, so a body that was cut off is read in small parts.
+            let end = if self.cut_by.is_some() { buffer.len().min(filled + 32 * 1024) } else { buffer.len() };
+            match decoder.read(&mut buffer[filled..end]) {
                 Ok(0) => break,
-                Ok(length) => decoded.write_all(&buffer[..length]).map_err(FetchError::spool)?,
+                Ok(length) => filled += length,
                 Err(_) if self.cut_by.is_some() => break,
                 Err(error) => return Err(broken(error).into()),
             }
         }
         drop(decoder);
+        decoded.write_all(&buffer[..filled]).map_err(FetchError::spool)?;
         if decoded.len() > limit && matches!(cap, Cap::Refuse(_)) {
             return Err(too_large(limit).into());
         }

@@ -147,6 +147,7 @@ impl<'s> Draft<'s> {
         &mut self.nodes[node as usize]
     }
 
+    #[inline(always)]
     pub(crate) fn add(&mut self, data: Data) -> u32 {
         self.nodes.push(Linked { data, first: NONE, last: NONE, next: NONE, depth: 0, formatting: 0 });
         self.nodes.len() as u32 - 1
@@ -159,6 +160,7 @@ impl<'s> Draft<'s> {
     }
 
     /// Makes `node` the child of `parent` that comes before `next`, which may be [`NONE`].
+    #[inline]
     pub(crate) fn insert(&mut self, node: u32, parent: u32, next: u32) {
         self.detach(node);
         let link = if next == NONE { &mut self.at(parent).last } else { &mut self.at(next).data.previous };

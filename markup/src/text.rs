@@ -22,6 +22,10 @@ const MAX_TITLE_BYTES: usize = 4096;
 
 /// Trims `text` and makes each run of white space one space.
 pub fn collapse(text: &str) -> String {
+    // Such as a URL. The test has no early end, so that it looks at many bytes at once.
+    if text.bytes().fold(true, |is_one_word, byte| is_one_word & byte.is_ascii_graphic()) {
+        return text.to_owned();
+    }
     let mut collapsed = String::with_capacity(text.len());
     for word in text.split_whitespace() {
         if !collapsed.is_empty() {

@@ -35,7 +35,16 @@ impl Tree {
         let builder = TreeBuilder::new(Sink::new(Draft::new(source, most_bytes)), options);
         let has_nulls = memchr(0, source.as_bytes()).is_some();
         let (ampersand, splits_text, formatting) = Default::default();
-        let mut reader = Reader { builder, source, rest: source, has_nulls, ampersand, splits_text, formatting };
+        let mut reader = Reader {
+            builder,
+            source,
+            rest: source,
+            has_nulls,
+            ampersand,
+            splits_text,
+            formatting,
+            names: std::array::from_fn(|_| Default::default()),
+        };
         while !reader.rest.is_empty() && !reader.builder.sink.is_over(most_bytes / 1024 * STEPS_A_KIB) {
             reader.step();
         }
@@ -53,6 +62,7 @@ struct Reader<'s> {
     /// Where the next `&` is, as far as it has been looked for.
     ampersand: Cell<usize>,
     splits_text: bool,
+    names: [(u64, html5ever::LocalName); 64],
     /// The attributes of formatting elements, by how they were written.
     formatting: std::collections::HashMap<&'s str, crate::tree::Span>,
 }

@@ -24,22 +24,56 @@ pub(super) fn is_formatting(name: &LocalName) -> bool {
 }
 
 impl<'s> Reader<'s> {
+    /// The name that `rest` starts with. The latest short ones are at hand, by their bytes.
+    #[inline]
+    fn name(&mut self, rest: &mut &'s [u8]) -> LocalName {
+        let bytes = take_until(rest, ends_name);
+        let key = bytes.iter().fold(0, |key: u64, byte| key << 8 | u64::from(*byte));
+        let slot = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58) as usize;
+        if self.names[slot].0 != key || bytes.len() > 8 {
+            let text = String::from_utf8_lossy(bytes);
+            let name = self.builder.sink.draft.borrow_mut().name(&self.without_nulls(lowered(&text)));
+            self.names[slot] = (if bytes.len() > 8 { 0 } else { key }, name);
+        }
+        self.names[slot].1.clone()
+    }
+
     /// `None` if the page ends within the tag, or the tree has no room for it.
+    #[inline]
     pub(super) fn tag(&mut self) -> Option<Tag> {
+        let kind = if self.rest.starts_with("</") { TagKind::EndTag } else { TagKind::StartTag };
+        let mut rest = &self.rest.as_bytes()[if kind == TagKind::EndTag { 2 } else { 1 }..];
+        let mut tag = Tag {
+            kind,
+            name: self.name(&mut rest),
+            self_closing: false,
+            attrs: Vec::new(),
+            had_duplicate_attributes: false,
+        };
+        // In these the builder keeps the white space of a text, and puts its words elsewhere or drops them.
+        self.splits_text |= is_any!(tag.name, "frameset" "colgroup" "col");
+        self.builder.sink.attributes.take();
+        if rest.starts_with(b">") {
+            self.take(self.rest.len() - rest.len() + 1);
+        } else {
+            self.attributes(&mut tag, rest)?;
+        }
+        Some(tag)
+    }
+
+    #[inline(never)]
+    fn attributes(&mut self, Tag { kind, name, self_closing, attrs, .. }: &mut Tag, mut rest: &'s [u8]) -> Option<()> {
         let whole = self.rest;
         // Every part ends at an ASCII character, so it is whole text.
         let text = |part: &[u8]| {
             let start = (part.as_ptr() as usize).wrapping_sub(whole.as_ptr() as usize);
             if part.is_empty() { "" } else { &whole[start..start + part.len()] }
         };
-        let kind = if whole.starts_with("</") { TagKind::EndTag } else { TagKind::StartTag };
-        let mut rest = &whole.as_bytes()[if kind == TagKind::EndTag { 2 } else { 1 }..];
         let mut draft = self.builder.sink.draft.borrow_mut();
-        let name = draft.name(&self.without_nulls(lowered(text(take_until(&mut rest, ends_name)))));
         let (first, after_name, mut after_last) = (draft.attributes.len(), rest, rest);
         while let Some((key, value)) = next_attribute(&mut rest) {
             after_last = rest;
-            if kind == TagKind::StartTag {
+            if *kind == TagKind::StartTag {
                 let value = text(value);
                 let value = self.without_nulls(if self.has_ampersand(value) {
                     htmlize::unescape_attribute(value)
@@ -52,25 +86,23 @@ impl<'s> Reader<'s> {
                 return None;
             }
         }
-        let (self_closing, is_whole) = (after_last[..after_last.len() - rest.len()].ends_with(b"/"), !rest.is_empty());
+        *self_closing = after_last[..after_last.len() - rest.len()].ends_with(b"/");
         self.rest = text(rest.get(1..).unwrap_or_default());
-        let (mut span, mut attrs) = (draft.attributes_since(first), Vec::new());
+        let mut span = draft.attributes_since(first);
         if span.start < span.end {
-            let is_shown = is_any!(name, "input" "svg" "math") || self.is_in_drawing();
-            if is_formatting(&name) {
+            let is_shown = is_any!(*name, "input" "svg" "math") || self.is_in_drawing();
+            if is_formatting(name) {
                 span = *self.formatting.entry(text(&after_name[..after_name.len() - after_last.len()])).or_insert(span);
             }
             // The builder copies, merges or renames these.
-            if is_shown || is_formatting(&name) || is_any!(name, "a" "html" "body" "image") {
+            if is_shown || is_formatting(name) || is_any!(*name, "a" "html" "body" "image") {
                 attrs.push(receipt(span));
                 attrs.extend(shown(&draft, if is_shown { span } else { Span::default() }));
                 span = Span::default();
             }
         }
         self.builder.sink.attributes.set(span);
-        // In these the builder keeps the white space of a text, and puts its words elsewhere or drops them.
-        self.splits_text |= is_any!(name, "frameset" "colgroup" "col");
-        is_whole.then_some(Tag { kind, name, self_closing, attrs, had_duplicate_attributes: false })
+        (!rest.is_empty()).then_some(())
     }
 }
 

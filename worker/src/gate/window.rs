@@ -2,8 +2,8 @@
 //! wait in memory.
 
 /// For each core: the fewest requests in flight, and the pages that may wait for it before those become fewer.
-const FEWEST: usize = 24;
-const WAITING: usize = 8;
+const FEWEST: usize = 16;
+const WAITING: usize = 4;
 
 pub(super) struct Window {
     pub size: usize,
@@ -41,7 +41,7 @@ mod tests {
     #[test]
     fn it_opens_for_slow_sites_and_closes_for_busy_cores() {
         let (mut window, mut plain) = (Window::new(256, 2, true), Window::new(256, 2, false));
-        for (is_full, waiting, size) in [(false, 0, 48), (true, 0, 256), (true, 17, 48)] {
+        for (is_full, waiting, size) in [(false, 0, 32), (true, 0, 256), (true, 9, 32)] {
             (0..20).for_each(|_| window.adjust(is_full, waiting));
             plain.adjust(is_full, waiting);
             assert_eq!((window.size, plain.withheld()), (size, 0));
