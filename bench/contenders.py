@@ -18,7 +18,7 @@ RULES = """
 each = "li.row"
 fields = { name = "h2::text", price = { select = ".price::text", type = "number", decimal = "." } }
 """
-#: `peers/real.py` takes the same.
+#: `real.py` takes the same.
 REAL_RULES = """
 [[extract]]
 [extract.fields]

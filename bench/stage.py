@@ -62,7 +62,8 @@ class Stage:
     def url(self, kind: str, number: int, hosts: int = 200) -> str:
         host = number % hosts
         if kind == "real":
-            return f"https://127.0.0.{host + 1}:{self.secure_port}/real/{(number + number // hosts) % len(REAL_PAGES)}/{number}"
+            which = (number + number // hosts) % len(REAL_PAGES)
+            return f"https://127.0.0.{host + 1}:{self.secure_port}/real/{which}/{number}"
         return f"http://127.0.{host // 250}.{host % 250 + 1}:{self.port}/{kind}/{number}"
 
     def start(self, command: list[str], **environment: str) -> psutil.Popen:
@@ -133,7 +134,7 @@ def staged() -> Iterator[Stage]:
         command = [shutil.which("nginx") or "/usr/sbin/nginx", "-e", "nginx.log", "-p", name, "-c", "nginx.conf"]
         sockets = [plain.fileno(), secure.fileno()]
         nginx = psutil.Popen(command, cwd=folder, env={"NGINX": f"{sockets[0]};{sockets[1]};"}, pass_fds=sockets)
-        environment = os.environ | {"AMQP_URL": "", "REDIS_URL": "", "PYTHONPATH": str(BENCH / "peers")}
+        environment = os.environ | {"AMQP_URL": "", "REDIS_URL": "", "PYTHONPATH": f"{BENCH}/peers:{BENCH}"}
         stage = Stage(folder, port, secure_port, environment, {})
         try:
             urls = json.loads(stage.leveret("up", "--json"))
