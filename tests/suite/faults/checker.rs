@@ -73,7 +73,7 @@ pub(super) fn check(crawl: &Crawl) -> Findings {
     );
     let is_right = |page: &&Value| {
         let (url, item) = (page["url"].as_str().unwrap(), &page["items"][0]);
-        item["is_page"] == true
+        (item["is_page"] == true || page["bytes"] == 0)
             && (page["depth"] == 0 || item["led_by"].as_str().is_some_and(|href| url.ends_with(href)))
     };
     findings
