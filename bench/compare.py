@@ -15,10 +15,10 @@ from pathlib import Path
 import pika
 import psutil
 import redis
-from real import item
 
 from chart import draw
 from contenders import CONTENDERS
+from real import item
 from stage import LINKED_PAGES, REAL_PAGES, ROWS, TITLE, Stage, cpu_seconds, peak_megabytes, staged
 
 WORKLOADS = {

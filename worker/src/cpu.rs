@@ -22,7 +22,8 @@ pub(crate) enum When {
 }
 
 pub(crate) fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
+    static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    *CORES
 }
 
 /// For work on every page. One thread for each core does it all, since the allocator keeps megabytes for each thread

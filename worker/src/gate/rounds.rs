@@ -25,7 +25,7 @@ const REVIEW_EVERY: Duration = Duration::from_millis(100);
 const LONGEST_WAIT: Duration = Duration::from_secs(45);
 /// Going back costs a task its place, so where the order is exact it stays for most of the broker's consumer timeout.
 const LONGEST_WAIT_IN_ORDER: Duration = Duration::from_secs(20 * 60);
-/// With this many tasks in flight, rounds keep a distance.
+/// With this many tasks in flight, or while pages wait for the cores, rounds keep a distance.
 const BUSY: usize = 32;
 /// The most claims that a round carries beyond those that it could grant.
 const MOST_EXTRA: usize = 512;
@@ -130,7 +130,7 @@ impl Rounds {
                 }
                 // The more requests are under way, the less a pause costs them, and the more one round can serve.
                 let in_flight = self.window.size.saturating_sub(self.free_permits());
-                if in_flight >= BUSY {
+                if in_flight >= BUSY || cpu::backlog() >= cpu::cores() {
                     let pace = Duration::from_micros((in_flight as u64 * 12).clamp(4000, 8000));
                     tokio::time::sleep_until((now + pace).into()).await;
                 }

@@ -38,8 +38,8 @@ pub(super) struct Source<'a> {
     pub effort: Effort,
     announced: Option<&'static Encoding>,
     found: OnceCell<&'static Encoding>,
-    /// `None` if the body is its own text.
-    decoded: OnceCell<Option<String>>,
+    /// It stays empty if the body is its own text.
+    decoded: OnceCell<String>,
     anchors: OnceCell<Anchors>,
     base: OnceCell<Option<Url>>,
     tree: OnceCell<Tree>,
@@ -77,16 +77,16 @@ impl<'a> Source<'a> {
     }
 
     pub(super) fn text(&self) -> &str {
-        let decoded = self.decoded.get_or_init(|| if let Cow::Owned(text) = self.decode() { Some(text) } else { None });
-        decoded.as_deref().unwrap_or_else(|| if let Cow::Borrowed(text) = self.decode() { text } else { "" })
+        match self.decoded.get().map_or_else(|| self.decode(), |decoded| decoded.into()) {
+            Cow::Borrowed(text) => text,
+            Cow::Owned(text) => self.decoded.get_or_init(|| text),
+        }
     }
 
     pub(super) fn into_text(mut self) -> Option<BodyText> {
-        (self.media != Media::Binary).then(|| {
-            match self.decoded.take().flatten().map_or_else(|| self.decode(), Cow::Owned) {
-                Cow::Borrowed(text) => BodyText::Own { start: self.page.body.len() - text.len() },
-                Cow::Owned(text) => BodyText::Decoded(text),
-            }
+        (self.media != Media::Binary).then(|| match self.decoded.take().map_or_else(|| self.decode(), Cow::Owned) {
+            Cow::Borrowed(text) => BodyText::Own { start: self.page.body.len() - text.len() },
+            Cow::Owned(text) => BodyText::Decoded(text),
         })
     }
 
