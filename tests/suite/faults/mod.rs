@@ -37,7 +37,7 @@ fn the_checker_reports_a_loss_when_the_ack_comes_before_the_sync() {
 }
 
 #[test]
-#[ignore = "takes ten minutes; scripts/test --faults runs it"]
+#[ignore = "takes minutes; scripts/test --faults runs it"]
 fn long_run() {
     let number = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
     let (count, seed) = (number("FAULTS", 200), number("FAULT_SEED", 1));
