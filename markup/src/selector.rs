@@ -10,7 +10,7 @@ use crate::node::{Edge, Node};
 use crate::tree::Kind;
 use crate::xpath::expr::{Axis, Expr, Step, Test, Type};
 use crate::xpath::parse::parse;
-use crate::xpath::{Context, Namespaces, Search};
+use crate::xpath::{Context, Namespaces, Search, plan};
 
 /// It is a list of these.
 pub struct Selector(Vec<(Expr, Take)>);
@@ -51,7 +51,7 @@ impl Selector {
 
     /// Whether it gives the same in every scope.
     pub fn starts_at_root(&self) -> bool {
-        self.0.iter().all(|(expr, _)| matches!(expr, Expr::Root | Expr::Fixed(_)))
+        self.0.iter().all(|(expr, _)| plan::is_fixed(expr))
     }
 
     /// False if it can only give texts or values.

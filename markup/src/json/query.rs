@@ -69,7 +69,9 @@ pub(super) fn compile(pattern: &str, is_whole: bool) -> Result<Regex, regex::Err
 
 impl Query {
     pub(super) fn find<'v>(&self, root: &'v Value, effort: &Effort) -> Vec<&'v Value> {
-        Rc::unwrap_or_clone(Run { root, effort, absolute: RefCell::default() }.nodes(self, root))
+        // The run shares the result until it is dropped, which would force a copy.
+        let nodes = Run { root, effort, absolute: RefCell::default() }.nodes(self, root);
+        Rc::unwrap_or_clone(nodes)
     }
 
     pub(super) fn ends_in_members(&self) -> bool {

@@ -76,7 +76,7 @@ pub(crate) fn all(parts: Vec<Expr>) -> Expr {
     joined(parts, Expr::And)
 }
 
-fn is_fixed(expr: &Expr) -> bool {
+pub(crate) fn is_fixed(expr: &Expr) -> bool {
     matches!(expr, Expr::Root | Expr::Fixed(_))
 }
 

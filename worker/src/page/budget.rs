@@ -1,5 +1,7 @@
 //! Bounds what the rules may take from one page.
 
+use serde_json::Value;
+
 /// About what a value costs beyond its text.
 const VALUE_BYTES: usize = 96;
 
@@ -22,5 +24,10 @@ impl Budget {
     pub(super) fn spend(&mut self, bytes: usize) -> Option<()> {
         self.0 = self.0?.checked_sub(bytes + VALUE_BYTES);
         self.0.map(drop)
+    }
+
+    /// A copy of `value`, if what is left pays for its JSON.
+    pub(super) fn copy(&mut self, value: &Value) -> Option<Value> {
+        self.spend(value.to_string().len()).map(|()| value.clone())
     }
 }

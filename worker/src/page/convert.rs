@@ -96,9 +96,7 @@ impl<'c> Converter<'c> {
             (Value::Null, _) => {}
             (Value::String(text), _) if text.trim().is_empty() => {}
             (Value::Number(_), Some(Kind::Number)) if self.field.regex.is_none() => self.values.push(value.clone()),
-            _ if self.field.is_verbatim() => {
-                self.values.extend(self.budget.spend(value.to_string().len()).map(|()| value.clone()))
-            }
+            _ if self.field.is_verbatim() => self.values.extend(self.budget.copy(value)),
             (Value::String(html), Some(Kind::Markdown)) => self.text(&self.markdown_of(html), false),
             (Value::String(text), _) => self.text(text, false),
             (Value::Number(_) | Value::Bool(_), _) => self.text(&value.to_string(), false),

@@ -99,7 +99,7 @@ impl<'s, 'f> Fields<'s, 'f> {
     }
 
     fn copy(&mut self, value: &Value) -> Value {
-        self.budget.spend(value.to_string().len()).map(|()| value.clone()).unwrap_or_default()
+        self.budget.copy(value).unwrap_or_default()
     }
 
     fn value(&mut self, field: &'s Field, scope: Scope<'s>) -> Value {
