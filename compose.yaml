@@ -63,6 +63,17 @@ services:
     # Long enough for a request and its parser to finish.
     stop_grace_period: 95s
 
+  # With `--profile browser`. It takes the pages that the other workers cannot render, and any others too.
+  browser:
+    <<: *leveret
+    build: { context: ., target: browser }
+    profiles: [browser]
+    command: ["worker"]
+    stop_grace_period: 95s
+    shm_size: 1gb
+    # Chromium's sandbox makes namespaces, which Docker's default filter forbids.
+    security_opt: ["seccomp=unconfined"]
+
   dashboard:
     <<: *leveret
     command: ["dashboard", "--listen", "0.0.0.0:8377", "--allow-host", "dashboard"]

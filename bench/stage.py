@@ -17,7 +17,7 @@ from pathlib import Path
 import psutil
 
 BENCH = Path(__file__).resolve().parent
-LEVERET = str(BENCH.parent / "target/release/leveret")
+LEVERET = os.environ.get("BENCH_BINARY", str(BENCH.parent / "target/dist/leveret"))
 ARTICLES = BENCH.parent.parent / "shared/data/articles"
 #: Every guarantee stays on: robots.txt, the gate, the lease, the ledger, and the sync before the ack.
 OPTIONS = ["--allow-private", "--save", "none", "--host-rate", "0", "--host-concurrency", "8"]
@@ -33,6 +33,7 @@ events { worker_connections 8000; }
 http {
     access_log off; sendfile on; tcp_nopush on; keepalive_requests 1000000; open_file_cache max=11000;
     default_type "text/html; charset=utf-8";
+    types { text/javascript js; application/json json; }
     client_body_temp_path tmp; proxy_temp_path tmp; fastcgi_temp_path tmp; uwsgi_temp_path tmp; scgi_temp_path tmp;
     server {
         listen PORT backlog=4096; root site;

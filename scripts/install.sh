@@ -3,11 +3,14 @@
 
 # Tools that only the tests and the benchmark use live outside the checkout, so that clones share them.
 tools=${LEVERET_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/leveret}
+# shellcheck disable=SC2034 # the scripts that source this use it
+npm_packages=(vue@3.5.26 vue-router@4.6.4)
 
-# need COMMAND:PACKAGE...: installs the Debian package of each command that is missing, or says what to install.
+# need COMMAND:PACKAGE...: installs the Debian package of each command or file that is missing, or says what to install.
 need() {
   local pair missing=() as_root=()
   for pair in "$@"; do
+    [ -e "${pair%%:*}" ] && [[ $pair == /* ]] && continue
     PATH=$PATH:/usr/sbin:/usr/local/sbin command -v "${pair%%:*}" >/dev/null || missing+=("${pair#*:}")
   done
   [ ${#missing[@]} -gt 0 ] || return 0
@@ -39,6 +42,17 @@ need_python() {
   python3 -m venv --clear "$venv"
   "$venv/bin/pip" install --quiet --requirement "$2" >&2
   cp "$2" "$venv/requirements.txt"
+}
+
+# need_npm NAME PACKAGE...: packages from npm in $tools/NAME/node_modules.
+need_npm() {
+  local prefix=$tools/$1
+  shift
+  [ "$(cat "$prefix/packages.txt" 2>/dev/null)" != "$*" ] || return 0
+  need npm:npm
+  mkdir -p "$prefix"
+  npm install --silent --ignore-scripts --no-audit --no-fund --legacy-peer-deps --prefix "$prefix" "$@" >&2
+  echo "$*" >"$prefix/packages.txt"
 }
 
 # need_conda NAME PACKAGE...: programs from conda-forge in $tools/NAME. Fails where there is no micromamba.

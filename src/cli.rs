@@ -188,7 +188,8 @@ pub(crate) fn parse(arguments: &[OsString], recalled: &Remembered) -> Result<Inv
     let path = settings_path(arguments, recalled);
     let file = path.map_or_else(|| Ok(SettingsFile::default()), |path| SettingsFile::load(&path));
     // Help and version must work beside a broken file.
-    let help = || Cli::command().try_get_matches_from(arguments).err().filter(|error| !error.use_stderr());
+    let help =
+        || Cli::command().try_get_matches_from(with_bare_render(arguments)).err().filter(|error| !error.use_stderr());
     let file = file.map_err(|error| help().map_or(error, Into::into))?;
     match parse_with(arguments, file.clone(), recalled) {
         Err(flaw) if !flaw.is::<clap::Error>() => match parse_with(arguments, file.whereabouts(), recalled) {
@@ -201,11 +202,23 @@ pub(crate) fn parse(arguments: &[OsString], recalled: &Remembered) -> Result<Inv
 
 fn parse_with(arguments: &[OsString], file: SettingsFile, recalled: &Remembered) -> Result<Invocation> {
     let mut command = sources_from_output(file.apply(Cli::command(), &recalled.options)?);
-    let matches = command.try_get_matches_from_mut(arguments)?;
+    let matches = command.try_get_matches_from_mut(with_bare_render(arguments))?;
     let crawl = command.find_subcommand("crawl").zip(matches.subcommand_matches("crawl"));
     let of_seeds = EnqueueOptions::augment_args(clap::Command::new("seeds"));
     let given = crawl.map(|(crawl, matches)| Remembered::given(crawl, matches, &of_seeds)).unwrap_or_default();
     Ok(Invocation { cli: Cli::from_arg_matches(&matches)?, file, arguments: arguments.to_vec(), given, flaw: None })
+}
+
+/// The parser's own optional values would take the URL in `--render URL` for one.
+fn with_bare_render(arguments: &[OsString]) -> Vec<OsString> {
+    let is_word = |next: &OsString| next.as_encoded_bytes().iter().all(u8::is_ascii_alphabetic);
+    let whole = |(index, argument): (usize, &OsString)| match argument == "--render"
+        && !arguments.get(index + 1).is_some_and(is_word)
+    {
+        true => "--render=always".into(),
+        false => argument.clone(),
+    };
+    arguments.iter().enumerate().map(whole).collect()
 }
 
 impl Command {

@@ -8,7 +8,7 @@ use leveret_common::text::{excerpt, printable};
 use leveret_operator::Format;
 use leveret_worker::{Probe, Trial};
 use serde_json::{Value, json};
-use tracing::warn;
+use tracing::{info, warn};
 
 use crate::exit::{Usage, usage};
 
@@ -35,7 +35,7 @@ pub(crate) fn subject<'t>(
 
 /// Returns whether the page was read, and a selector picked something.
 pub(crate) fn show(
-    Trial { record, follow, dropped, empty, fetched }: &Trial,
+    Trial { record, follow, dropped, empty, fetched, rendering }: &Trial,
     probe: &Probe,
     format: Format,
 ) -> Result<bool> {
@@ -49,10 +49,19 @@ pub(crate) fn show(
     let mut answer = record.clone();
     (answer["follow"], answer["dropped"]) = (json!(follow), json!(dropped));
     answer["empty"] = empty.iter().cloned().collect();
+    if let Some(rendering) = rendering {
+        answer["rendering"] = rendering.clone();
+        if rendering["json_requests"][0].is_object() {
+            info!(
+                "the page gets JSON from the `json_requests`; to crawl those needs no browser, and is many times quicker"
+            );
+        }
+    }
     format.show(&answer, || {
         // A whole body would push everything else off the screen.
         let mut short = answer.clone();
-        for part in ["/body", "/body_base64", "/text", "/markdown", "/article/text", "/article/markdown"] {
+        for part in ["/body", "/body_base64", "/screenshot", "/text", "/markdown", "/article/text", "/article/markdown"]
+        {
             if let Some(Value::String(text)) = short.pointer_mut(part)
                 && let Some((end, _)) = text.char_indices().nth(SHOWN_CHARS)
             {

@@ -38,11 +38,10 @@ pub struct Offer {
 
 impl Offer {
     /// `level` is the priority of the queue that it goes to.
-    pub fn new(mut task: Task, url: &Url, stamp: Stamp, level: u8) -> Self {
+    pub fn new(task: Task, url: &Url, stamp: Stamp, level: u8) -> Self {
         let (key, unforced_key) = (stamp.ledger_key(task.force).into(), task.force.then(|| stamp.id.into()));
         let depth = stamp.depth;
-        task.stamp = Some(stamp);
-        Self { key, unforced_key, host: host_of(url).to_owned(), depth, level, task }
+        Self { key, unforced_key, host: host_of(url).to_owned(), depth, level, task: task.stamped(stamp) }
     }
 
     pub fn task(&self) -> &Task {

@@ -56,7 +56,7 @@ impl Snapshot {
     /// a cluster that has died, and stays listed, with nothing, until that node is back.
     pub(crate) fn has_strangers(&self) -> bool {
         let consuming = self.survey.workers.iter().filter(|worker| worker.consuming).count();
-        self.depths.ready.iter().any(|depth| depth.consumers as usize > consuming)
+        self.depths.ready.iter().chain([&self.depths.browser]).any(|depth| depth.consumers as usize > consuming)
             || self.depths.waits.iter().chain([&self.depths.packed]).any(|depth| depth.consumers > 0)
     }
 
@@ -67,7 +67,10 @@ impl Snapshot {
             *depth == Depth::default() && (is_doubtful || matches!(queue, Queue::Ready(_)))
         };
         let ready = (0..).map(Queue::Ready).zip(self.depths.ready);
-        let others = (0..).map(Queue::Wait).zip(self.depths.waits).chain([(Queue::Packed, self.depths.packed)]);
+        let others = (0..)
+            .map(Queue::Wait)
+            .zip(self.depths.waits)
+            .chain([(Queue::Packed, self.depths.packed), (Queue::Browser, self.depths.browser)]);
         ready.chain(others).filter(is_unproven).map(|(queue, _)| queue).collect()
     }
 

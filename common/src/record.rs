@@ -60,6 +60,13 @@ pub struct Record<'a> {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub itemized: bool,
     pub v: u32,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub rendered: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub captured: Option<&'a [Captured]>,
+    /// A PNG in Base64, or where `--files` has put it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub screenshot: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub headers: Option<Map<String, Value>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -80,6 +87,14 @@ pub struct Record<'a> {
     pub body: Option<Cow<'a, str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub body_base64: Option<String>,
+}
+
+/// JSON that a rendered page has fetched.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Captured {
+    pub url: String,
+    pub status: u16,
+    pub json: Value,
 }
 
 /// A page's main text.
@@ -123,9 +138,10 @@ pub enum Reason {
     Dropped,
     Duplicate,
     Login,
+    Browser,
 }
 
-const NAMES: [(Reason, &str); 18] = [
+const NAMES: [(Reason, &str); 19] = [
     (Reason::Timeout, "timeout"),
     (Reason::Dns, "dns"),
     (Reason::Connect, "connect"),
@@ -144,6 +160,7 @@ const NAMES: [(Reason, &str); 18] = [
     (Reason::Dropped, "dropped"),
     (Reason::Duplicate, "duplicate"),
     (Reason::Login, "login"),
+    (Reason::Browser, "browser"),
 ];
 
 impl Reason {

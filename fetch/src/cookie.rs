@@ -22,6 +22,9 @@ pub(crate) struct Cookie {
     pub host_only: bool,
     pub path: String,
     pub secure: bool,
+    /// Scripts may not read it.
+    #[serde(default)]
+    pub http_only: bool,
     /// In seconds since 1970. `None` lasts as long as the jar.
     pub expires: Option<i64>,
     /// In microseconds.
@@ -82,6 +85,7 @@ impl Cookie {
             path: attributes.path().filter(|path| path.starts_with('/')).unwrap_or_else(folder).to_owned(),
             expires: by_age.or_else(|| Some(attributes.expires_datetime()?.unix_timestamp())),
             created: now.timestamp_micros(),
+            http_only: attributes.http_only().unwrap_or(false),
             secure,
         };
         let fits = !pair.trim_ascii().is_empty() && pair.len() <= MOST_BYTES && cookie.path.len() <= MOST_BYTES / 4;
@@ -106,6 +110,22 @@ impl Cookie {
     }
 }
 
+impl From<leveret_browser::Cookie> for Cookie {
+    fn from(cookie: leveret_browser::Cookie) -> Self {
+        Self {
+            name: as_chars(cookie.name.as_bytes()),
+            value: as_chars(cookie.value.as_bytes()),
+            domain: cookie.domain.trim_start_matches('.').to_owned(),
+            host_only: !cookie.domain.starts_with('.'),
+            path: cookie.path,
+            secure: cookie.secure,
+            http_only: cookie.http_only,
+            expires: (cookie.expires > 0.0).then_some(cookie.expires as i64),
+            created: Utc::now().timestamp_micros(),
+        }
+    }
+}
+
 impl FromIterator<Cookie> for Cookies {
     fn from_iter<I: IntoIterator<Item = Cookie>>(cookies: I) -> Self {
         Self(cookies.into_iter().map(|cookie| (cookie.key(), cookie)).collect())
@@ -121,7 +141,7 @@ impl Cookies {
         let mut cookies = Vec::new();
         for (line, number) in text.trim_start_matches('\u{feff}').replace("\r\n", "\n").split(['\n', '\r']).zip(1..) {
             let line = line.trim_start();
-            let line = line.strip_prefix("#HttpOnly_").unwrap_or(line);
+            let (line, http_only) = line.strip_prefix("#HttpOnly_").map_or((line, false), |line| (line, true));
             let cells: Vec<&str> = line.splitn(7, '\t').collect();
             let (domain, below, path_start, secure, expires, name) = match cells[..] {
                 _ if line.is_empty() || line.starts_with('#') => continue,
@@ -146,6 +166,7 @@ impl Cookies {
                 secure: secure.eq_ignore_ascii_case("true"),
                 expires: expires.parse::<f64>().ok().map(|time| time as i64).filter(|time| *time > 0),
                 created: number,
+                http_only,
             });
         }
         if cookies.iter().all(Cookie::has_expired) {
@@ -155,6 +176,20 @@ impl Cookies {
             );
         }
         Ok(cookies.into_iter().collect())
+    }
+
+    pub(crate) fn for_browser(&self) -> Vec<leveret_browser::Cookie> {
+        let text = |chars: &str| String::from_utf8_lossy(&encoding_rs::mem::encode_latin1_lossy(chars)).into_owned();
+        let convert = |cookie: &Cookie| leveret_browser::Cookie {
+            name: text(&cookie.name),
+            value: text(&cookie.value),
+            domain: format!("{}{}", if cookie.host_only { "" } else { "." }, cookie.domain),
+            path: cookie.path.clone(),
+            secure: cookie.secure,
+            http_only: cookie.http_only,
+            expires: -1.0,
+        };
+        self.0.values().filter(|cookie| !cookie.has_expired()).map(convert).collect()
     }
 
     /// Joins those that are for `url` to the `Cookie` header, in place of any of the same name.

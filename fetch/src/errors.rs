@@ -18,6 +18,8 @@ pub enum FetchError {
     Fatal(String),
     /// Another task is logging in, and this one only waits.
     LoggingIn,
+    /// The login needs a browser, and this process has none.
+    NoBrowser,
 }
 
 /// Why a request may never have been taken up.

@@ -1,7 +1,9 @@
 //! Puts a request together, and gets its answer from wherever that comes from.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use leveret_browser::Browser;
 use leveret_common::record::{Failure, Reason};
 use leveret_common::settings::SiteOptions;
 use leveret_common::store::Store;
@@ -11,6 +13,7 @@ use url::Url;
 
 use crate::errors::FetchError;
 use crate::hosts::HostTables;
+use crate::part::Part;
 use crate::redirect::Target;
 use crate::request::{Hook, Purpose, Request};
 use crate::response::{Cap, Response};
@@ -26,7 +29,7 @@ pub struct Fetcher {
 impl Fetcher {
     /// `max_body` is for pages and sitemaps.
     pub fn new(site: &SiteOptions, hosts: HostTables, max_body: u64) -> anyhow::Result<Self> {
-        let sessions = Sessions::new(site, hosts.logins, &hosts.limits)?;
+        let sessions = Sessions::new(site, hosts.logins, &hosts.limits, &hosts.render)?;
         Ok(Self { wire: Wire::new(site, hosts.routes, max_body)?, sessions, hooks: Vec::new() })
     }
 
@@ -41,6 +44,23 @@ impl Fetcher {
 
     pub fn timeout(&self) -> Duration {
         self.wire.timeout
+    }
+
+    pub fn browser(&self) -> Option<&Arc<Browser>> {
+        self.wire.browser.as_ref()
+    }
+
+    /// The cookies that a browser would have when it opens this page.
+    pub async fn cookies_of(&self, task: &Task, page: &Target) -> Result<Vec<leveret_browser::Cookie>, FetchError> {
+        let mut cookies = page.cookies();
+        if self.sessions.concern(&self.prepare(task, page, Purpose::Page)) {
+            cookies.0.extend(self.sessions.cookies(&page.url).await?.0);
+        }
+        Ok(cookies.for_browser())
+    }
+
+    pub fn prepare_part<'a>(&self, part: &'a Part) -> Request<'a> {
+        part.request(&self.wire, Purpose::Part)
     }
 
     pub fn cap(&self, purpose: Purpose) -> Cap {

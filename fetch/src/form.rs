@@ -3,21 +3,31 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use leveret_common::task::host_of;
 use leveret_common::text::excerpt;
 use leveret_markup::text::collapse;
 use leveret_markup::{Effort, Node, Search, Selector, Tree};
 use url::Url;
 
+use crate::cookie::site_of;
+
 pub(crate) struct Form {
     pub action: Url,
     /// Every control that would be sent.
     pub pairs: Vec<(String, String)>,
+    /// One that is not is almost always sent by a script.
+    pub is_posted: bool,
 }
 
 pub(crate) type Fields = BTreeMap<String, String>;
 
 /// A login's page is read on a thread that does I/O, so it gets little room and time.
 pub(crate) struct LoginPage(Tree, Effort);
+
+/// Whether a password that is meant for `page` may be sent to `to`.
+pub(crate) fn is_safe(page: &Url, to: &Url) -> bool {
+    site_of(host_of(page)) == site_of(host_of(to)) && (to.scheme() == "https" || page.scheme() == "http")
+}
 
 fn named<'t>(within: Node<'t>, names: &[&str]) -> impl Iterator<Item = Node<'t>> {
     within.descendants().filter(|node| names.iter().any(|name| node.is(name)))
@@ -60,7 +70,7 @@ impl LoginPage {
             let forms: Vec<String> = forms.map(|form| format!("[{}]", excerpt(&names(form).join(", ")))).collect();
             return Err(match selector {
                 _ if forms.is_empty() => {
-                    "it has no form; if a script makes one, use `json` on the address that it posts to".to_owned()
+                    "it has no form; if a script makes one, give the login `render = \"always\"`, or use `json` on the address that it posts to".to_owned()
                 }
                 Some(_) => format!("`form` matches nothing on it; its forms have the fields {}", forms.join(" and ")),
                 None => format!("none of its forms has all of `fields`; they have {}", forms.join(" and ")),
@@ -97,7 +107,11 @@ impl LoginPage {
             "" => Some(url.clone()),
             action => base.join(action).ok().filter(|action| matches!(action.scheme(), "http" | "https")),
         };
-        Ok(Form { action: action.ok_or("its form's action is no web address")?, pairs })
+        Ok(Form {
+            action: action.ok_or("its form's action is no web address")?,
+            pairs,
+            is_posted: form.attribute("method").is_some_and(|method| method.eq_ignore_ascii_case("post")),
+        })
     }
 
     /// If the page asks for the login again, what it says about that.

@@ -9,6 +9,7 @@ use leveret_common::ByHost;
 use leveret_common::net::Identity;
 use leveret_common::settings::{SettingsFile, values};
 use leveret_common::store::HostLimits;
+use leveret_common::task::Render;
 use reqwest::header::HeaderMap;
 use serde::Deserialize;
 use toml::Spanned;
@@ -17,14 +18,15 @@ use crate::headers::header;
 use crate::login::{Login, LoginTable};
 use crate::wire::Routes;
 
-const KEYS: [&str; 9] =
-    ["rate", "concurrency", "headers", "cookies", "proxy", "login", "address", "client_cert", "client_key"];
-const LOGIN_KEYS: [&str; 8] = ["url", "form", "fields", "json", "token", "basic", "logged_out", "logout"];
+const KEYS: [&str; 10] =
+    ["rate", "concurrency", "headers", "cookies", "proxy", "login", "address", "client_cert", "client_key", "render"];
+const LOGIN_KEYS: [&str; 9] = ["url", "form", "fields", "json", "token", "basic", "logged_out", "logout", "render"];
 
 /// Each has only the tables that set it, so an exact name's table falls back on a wildcard's key by key.
 #[derive(Default)]
 pub struct HostTables {
     pub limits: ByHost<HostLimits>,
+    pub render: ByHost<Render>,
     pub(crate) logins: ByHost<Login>,
     pub(crate) routes: Routes,
 }
@@ -47,6 +49,7 @@ struct Table {
     address: Option<Addresses>,
     client_cert: Option<String>,
     client_key: Option<String>,
+    render: Option<Render>,
 }
 
 #[derive(Deserialize)]
@@ -100,6 +103,7 @@ impl HostTables {
             tables.routes.headers.extend((!headers.is_empty()).then(|| (host.clone(), headers)));
             let expanded = |text: Option<String>| text.as_deref().map(values::expand).transpose().map_err(in_table);
             tables.routes.proxies.extend(expanded(table.proxy)?.map(|proxy| (host.clone(), proxy)));
+            tables.render.extend(table.render.map(|render| (host.clone(), render)));
             if let Some(login) = table.login {
                 tables.logins.insert(host.clone(), Login::new(login).map_err(in_table)?);
             }

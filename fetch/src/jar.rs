@@ -55,6 +55,7 @@ impl Shelf {
 pub(crate) fn take_cookies(response: &mut Response, url: &Url) -> Vec<Cookie> {
     let set =
         response.headers.get_all(SET_COOKIE).iter().filter_map(|line| Cookie::parse(line.as_bytes(), url)).collect();
+    response.jarred = response.headers.get_all(SET_COOKIE).iter().cloned().collect();
     response.headers.remove(SET_COOKIE);
     set
 }

@@ -4,6 +4,7 @@
 //!   hop must pass the guard, robots.txt and the gate.
 //! - `wire` is one exchange, over `clients` and `proxies`, with the `headers` that `hosts` and the options give.
 //! - `session` keeps the fleet logged in: `login` submits a `form`, and the `jar` holds each `cookie`.
+//! - `part` is a request that a page makes in the browser, and `login_tab` is a login that needs one.
 //! - `request`, `response`, `spool`, `codings` and `errors` are what goes out and what comes back.
 
 mod clients;
@@ -16,6 +17,8 @@ mod headers;
 mod hosts;
 mod jar;
 mod login;
+mod login_tab;
+mod part;
 mod proxies;
 mod redirect;
 mod refusals;
@@ -29,6 +32,7 @@ pub use self::cookie::site_of;
 pub use errors::{FetchError, no_temporary_folder};
 pub use fetcher::Fetcher;
 pub use hosts::HostTables;
+pub use part::{Part, answer_of};
 pub use redirect::Target;
 pub use request::{Hook, Purpose, Request};
 pub use response::{Cap, Response};

@@ -8,7 +8,7 @@ use base64::prelude::BASE64_STANDARD;
 use leveret_common::fingerprint::Fingerprint;
 use leveret_common::record::{Failure, Reason};
 use leveret_common::settings::values;
-use leveret_common::task::{Task, host_of};
+use leveret_common::task::{Render, Task, host_of};
 use leveret_common::text::{excerpt, without_user};
 use leveret_markup::{Namespaces, Selector};
 use regex::Regex;
@@ -16,10 +16,11 @@ use serde::Deserialize;
 use serde_json::Value;
 use url::{Position, Url};
 
-use crate::cookie::{Cookies, is_secure, site_of};
+use crate::cookie::{Cookies, is_secure};
 use crate::errors::FetchError;
-use crate::form::{Fields, LoginPage};
+use crate::form::{Fields, LoginPage, is_safe};
 use crate::jar::{json, take_cookies};
+use crate::login_tab::LoginTab;
 use crate::redirect::Target;
 use crate::request::Purpose;
 use crate::response::Response;
@@ -48,6 +49,7 @@ pub(crate) struct LoginTable {
     #[serde(default)]
     logged_out: LoggedOutTable,
     logout: Option<String>,
+    render: Option<Render>,
 }
 
 #[derive(Default, Deserialize)]
@@ -73,6 +75,10 @@ pub(crate) struct Login {
     is_plain: bool,
     signs: Signs,
     logout: Option<Regex>,
+    /// Whether its form is filled in in the browser. `None` until its host's setting has been put in.
+    pub render: Option<Render>,
+    /// As it was written.
+    form: Option<String>,
 }
 
 /// Any one of these shows that the session has ended.
@@ -92,8 +98,14 @@ pub(crate) struct Entry {
 
 /// A login that is ready to be sent. Nothing secret has gone out yet.
 pub(crate) struct Prepared {
-    post: Option<Task>,
+    sending: Sending,
     cookies: Cookies,
+}
+
+enum Sending {
+    Nothing,
+    Post(Box<Task>),
+    Browser(Url),
 }
 
 fn refused(detail: String) -> FetchError {
@@ -102,11 +114,6 @@ fn refused(detail: String) -> FetchError {
 
 fn shown(url: &Url) -> String {
     excerpt(&without_user(&url[..Position::AfterPath]))
-}
-
-/// Whether a password that is meant for `page` may be sent to `to`.
-fn is_safe(page: &Url, to: &Url) -> bool {
-    site_of(host_of(page)) == site_of(host_of(to)) && (to.scheme() == "https" || page.scheme() == "http")
 }
 
 impl Login {
@@ -141,7 +148,7 @@ impl Login {
                 let steps = |path: String| path.trim_start_matches(['$', '.']).split('.').map(String::from).collect();
                 Way::Json(url, table.token.map(steps))
             }
-            Some(url) => Way::Form(url, selector(table.form)?),
+            Some(url) => Way::Form(url, selector(table.form.clone())?),
         };
         let LoggedOutTable { url: led_to, status, select } = table.logged_out;
         let is_default = led_to.is_none() && status.is_none() && select.is_none();
@@ -156,6 +163,8 @@ impl Login {
             digest,
             is_plain,
             signs,
+            render: table.render,
+            form: table.form,
             logout: logout.transpose().map_err(|cause| format!("`logout`: {cause}"))?,
         })
     }
@@ -219,7 +228,8 @@ impl Login {
         mut cookies: Cookies,
     ) -> Result<Prepared, FetchError> {
         let (to, kind, body, page) = match &self.way {
-            Way::Basic => return Ok(Prepared { post: None, cookies }),
+            Way::Basic => return Ok(Prepared { sending: Sending::Nothing, cookies }),
+            Way::Form(url, _) if self.render == Some(Render::Always) => return in_browser(wire, url, cookies),
             Way::Json(url, _) => (url.clone(), "application/json", json(&self.fields), url.clone()),
             Way::Form(url, selector) => {
                 let (Target { url: page, .. }, response) =
@@ -228,8 +238,14 @@ impl Login {
                 if matches!(response.status, 408 | 429 | 500..) {
                     return Err(response.failure().into());
                 }
-                let form = LoginPage::new(&response.text()?)
-                    .filled(&page, selector.as_ref(), &self.fields)
+                let form = LoginPage::new(&response.text()?).filled(&page, selector.as_ref(), &self.fields);
+                if self.render == Some(Render::Auto)
+                    && response.is_success()
+                    && !form.as_ref().is_ok_and(|form| form.is_posted)
+                {
+                    return in_browser(wire, url, cookies);
+                }
+                let form = form
                     .map_err(|cause| unusable(if response.is_success() { cause } else { response.failure().detail }))?;
                 let is_downgraded = form.action.scheme() == "http" && !self.is_plain;
                 if is_downgraded || !is_safe(&page, &form.action) && !is_safe(url, &form.action) {
@@ -243,20 +259,13 @@ impl Login {
         headers.push(("Referer", without_user(&page[..Position::AfterQuery]).into_owned()));
         headers.extend(matches!(self.way, Way::Json(..)).then(|| ("Accept", kind.to_owned())));
         let headers = headers.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
-        Ok(Prepared { post: Some(Task { method: Some("POST".to_owned()), headers, body, ..Task::new(to) }), cookies })
+        let post = Task { method: Some("POST".to_owned()), headers, body, ..Task::new(to) };
+        Ok(Prepared { sending: Sending::Post(post.into()), cookies })
     }
 
     /// Sends the password.
     pub(crate) async fn submit(&self, wire: &Wire, pause: Duration, prepared: Prepared) -> Result<Entry, FetchError> {
-        let Prepared { post: Some(post), mut cookies } = prepared else {
-            return Ok(Entry { cookies: Cookies::default(), token: None });
-        };
-        let (Target { url: page, hop, .. }, response) = visit(wire, &post, pause, &mut cookies).await?;
-        let (text, is_direct) = (response.text()?, hop.count == 0);
-        if is_direct && matches!(response.status, 429 | 502..=504) {
-            return Err(response.failure().into());
-        }
-        let refusal = |what: &str, said: &str| {
+        let refusal = |page: &Url, what: &str, said: &str| {
             let said = self
                 .fields
                 .values()
@@ -265,9 +274,31 @@ impl Login {
             let said = if said.is_empty() { said } else { format!(", saying \"{}\"", excerpt(&said)) };
             Err(refused(format!(
                 "{} refused the login: it {what}{said}; check the password, and the login's other `fields`",
-                shown(&page)
+                shown(page)
             )))
         };
+        let Prepared { sending, mut cookies } = prepared;
+        let post = match sending {
+            Sending::Nothing => return Ok(Entry { cookies: Cookies::default(), token: None }),
+            Sending::Post(post) => post,
+            Sending::Browser(page) => {
+                let tab = LoginTab::new(wire, &page, &self.fields, pause);
+                let (html, cookies) = Box::pin(tab.log_in(self.form.clone(), &cookies)).await?;
+                return match tab.was_refused() {
+                    true => refusal(&page, "turned the password down", &LoginPage::new(&html).notice()),
+                    false if cookies.0.is_empty() => {
+                        refusal(&page, "set no cookie (for a token, use `json`)", &LoginPage::new(&html).notice())
+                    }
+                    false => Ok(Entry { cookies, token: None }),
+                };
+            }
+        };
+        let (Target { url: page, hop, .. }, response) = visit(wire, &post, pause, &mut cookies).await?;
+        let (text, is_direct) = (response.text()?, hop.count == 0);
+        if is_direct && matches!(response.status, 429 | 502..=504) {
+            return Err(response.failure().into());
+        }
+        let refusal = |what: &str, said: &str| refusal(&page, what, said);
         let answer: Value = serde_json::from_str(&text).unwrap_or_default();
         // The page that a login leads to may well be missing.
         if is_direct && response.status >= 400 || response.status == 401 {
@@ -310,6 +341,13 @@ impl Login {
             Way::Basic => Ok(Entry { cookies, token: None }),
         }
     }
+}
+
+fn in_browser(wire: &Wire, page: &Url, cookies: Cookies) -> Result<Prepared, FetchError> {
+    wire.browser
+        .as_ref()
+        .map(|_| Prepared { sending: Sending::Browser(page.clone()), cookies })
+        .ok_or(FetchError::NoBrowser)
 }
 
 /// Follows a request to its end, with a `pause` after each hop. The login's requests are few, and outside the gate.

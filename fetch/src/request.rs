@@ -13,13 +13,25 @@ pub struct Request<'a> {
     pub target: &'a Target,
     pub purpose: Purpose,
     pub(crate) headers: HeaderMap,
+    /// In place of the task's, which can only be text.
+    pub(crate) body: &'a [u8],
+    /// One site's page asks this of another site, which must not take it for the logged-in user's wish.
+    pub(crate) is_foreign: bool,
     /// The task's run, and when failures had last been cleared for it. A later one gives a refused login another chance.
     pub epoch: (Run, u64),
+}
+
+impl Request<'_> {
+    pub fn body(&self) -> &[u8] {
+        if self.body.is_empty() { self.target.body(self.task).as_bytes() } else { self.body }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
     Page,
+    /// What a page asks for while it is rendered.
+    Part,
     Robots,
     Sitemap,
     Login,

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::time::{Duration, SystemTime};
 
 use leveret_common::record::{Failure, Reason};
-use reqwest::header::HeaderMap;
+use reqwest::header::{HeaderMap, HeaderValue};
 
 use crate::codings;
 use crate::errors::FetchError;
@@ -28,6 +28,8 @@ pub struct Response {
     pub took: Duration,
     /// Every `X-Robots-Tag`, one a line.
     pub robots_tag: Option<String>,
+    /// The `Set-Cookie` headers that the jar has taken out, which only the page itself may still see.
+    pub(crate) jarred: Vec<HeaderValue>,
 }
 
 pub(crate) fn too_large(limit: u64) -> Failure {
@@ -36,7 +38,8 @@ pub(crate) fn too_large(limit: u64) -> Failure {
 
 impl Response {
     pub fn new(status: u16, headers: HeaderMap, body: Spool) -> Self {
-        let mut response = Self { status, headers, body, cut_by: None, took: Duration::ZERO, robots_tag: None };
+        let mut response =
+            Self { status, headers, body, cut_by: None, took: Duration::ZERO, robots_tag: None, jarred: Vec::new() };
         response.robots_tag = response.joined("x-robots-tag", "\n");
         response
     }

@@ -13,7 +13,7 @@ use leveret_common::ByHost;
 use leveret_common::record::{Failure, Reason};
 use leveret_common::settings::SiteOptions;
 use leveret_common::store::{HostLimits, ShelfChange, Store};
-use leveret_common::task::{Run, Task, host_of};
+use leveret_common::task::{Render, Run, Task, host_of};
 use leveret_common::{Locked, unique_name};
 use reqwest::header::{AUTHORIZATION, HeaderValue};
 use serde::{Deserialize, Serialize};
@@ -96,8 +96,14 @@ struct Visit<'a> {
 }
 
 impl Sessions {
-    pub(crate) fn new(site: &SiteOptions, logins: ByHost<Login>, limits: &ByHost<HostLimits>) -> anyhow::Result<Self> {
-        let account = |(name, login): (String, Login)| {
+    pub(crate) fn new(
+        site: &SiteOptions,
+        logins: ByHost<Login>,
+        limits: &ByHost<HostLimits>,
+        render: &ByHost<Render>,
+    ) -> anyhow::Result<Self> {
+        let account = |(name, mut login): (String, Login)| {
+            login.render.get_or_insert(*render.of(&name).unwrap_or(&site.render));
             let pause = site.pause(limits.of(&name).and_then(|limits| limits.rate));
             (name.clone(), Account { name, login, pause, given: Mutex::default() })
         };
@@ -113,7 +119,14 @@ impl Sessions {
     }
 
     pub(crate) fn concern(&self, request: &Request) -> bool {
-        (self.is_for_all || self.accounts.of(host_of(&request.target.url)).is_some()) && !request.task.sets_host()
+        (self.is_for_all || self.accounts.of(host_of(&request.target.url)).is_some())
+            && !request.task.sets_host()
+            && !request.is_foreign
+    }
+
+    /// Those of the URL's whole site.
+    pub(crate) async fn cookies(&self, url: &Url) -> Result<Cookies, FetchError> {
+        Ok(self.jar.shelf(site_of(host_of(url))).await?.cookies.clone())
     }
 
     pub(crate) fn spares(&self, url: &Url) -> Option<Failure> {
@@ -236,7 +249,7 @@ impl Visit<'_> {
         let (session, tries) = (self.session(&shelf), self.tries(&shelf));
         let usable = session.as_ref().filter(|session| !session.is_on_trial);
         // Nothing logs in for robots.txt, or to see whether the host is up.
-        let needs_session = matches!(self.request.purpose, Purpose::Page | Purpose::Sitemap);
+        let needs_session = matches!(self.request.purpose, Purpose::Page | Purpose::Part | Purpose::Sitemap);
         if needs_session && tries.exits.contains(self.url().path()) {
             return Err(failed(
                 "its path has ended the session before; add it to the login's `logout`, and it is skipped",

@@ -2,9 +2,11 @@
 
 use std::io::{ErrorKind, Write};
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
+use leveret_browser::Browser;
 use leveret_common::ByHost;
 use leveret_common::net::{Guard, Identity, Refused, Resolver, find_cause};
 use leveret_common::record::{Failure, Reason};
@@ -53,6 +55,7 @@ pub(crate) struct Wire {
     guard: Guard,
     pub resolver: Resolver,
     pub timeout: Duration,
+    pub browser: Option<Arc<Browser>>,
 }
 
 impl Wire {
@@ -62,6 +65,7 @@ impl Wire {
             clients: Clients::new(site, &hosts.identities, resolver.clone()).context("cannot set up HTTP")?,
             proxies: Proxies::new(&site.proxy, hosts.proxies, site.proxy_mode)?,
             headers: Headers::new(&site.user_agent, &site.header, hosts.headers)?,
+            browser: browser(site)?,
             guard: site.guard(),
             timeout: site.timeout,
             max_body,
@@ -75,7 +79,7 @@ impl Wire {
 
     pub(crate) fn cap(&self, purpose: Purpose) -> Cap {
         match purpose {
-            Purpose::Page | Purpose::Sitemap => Cap::Refuse(self.max_body),
+            Purpose::Page | Purpose::Part | Purpose::Sitemap => Cap::Refuse(self.max_body),
             Purpose::Robots => Cap::Cut(ROBOTS_BODY),
             Purpose::Login => Cap::Cut(LOGIN_BODY),
             Purpose::Check => Cap::Cut(0),
@@ -83,7 +87,15 @@ impl Wire {
     }
 
     pub(crate) fn prepare<'a>(&self, task: &'a Task, target: &'a Target, purpose: Purpose) -> Request<'a> {
-        Request { task, target, purpose, headers: self.headers.of(task, target), epoch: Default::default() }
+        Request {
+            task,
+            target,
+            purpose,
+            headers: self.headers.of(task, target),
+            body: &[],
+            is_foreign: false,
+            epoch: Default::default(),
+        }
     }
 
     pub(crate) async fn send(&self, request: &Request<'_>) -> Result<Response, FetchError> {
@@ -178,12 +190,21 @@ impl Wire {
     }
 }
 
+/// It is only looked for here, and starts at the first page that needs it.
+fn browser(site: &SiteOptions) -> anyhow::Result<Option<Arc<Browser>>> {
+    let program = (site.tabs > 0).then(|| leveret_browser::find(site.browser.as_deref())).flatten();
+    if let Some(named) = site.browser.as_ref().filter(|_| site.tabs > 0 && program.is_none()) {
+        anyhow::bail!("--browser {} is no program; install Chromium, and give its path", named.display());
+    }
+    Ok(program.map(|program| Browser::new(program, site.tabs, site.user_agent.clone()).into()))
+}
+
 fn build(
     client: &Client,
-    Request { task, target, headers, .. }: &Request,
+    whole @ Request { task, target, headers, .. }: &Request,
     proxy: Option<&Proxy>,
 ) -> reqwest::RequestBuilder {
-    let (method, body) = (Method::from_bytes(target.method(task).as_bytes()).unwrap_or_default(), target.body(task));
+    let (method, body) = (Method::from_bytes(target.method(task).as_bytes()).unwrap_or_default(), whole.body());
     let wants_length = matches!(method, Method::POST | Method::PUT | Method::PATCH);
     let mut request = client.request(method, target.url.clone()).headers(headers.clone());
     // Some proxies close after each answer without saying so, and the next request would pay with an attempt.
@@ -191,8 +212,8 @@ fn build(
         request = request.header(CONNECTION, "close");
     }
     match body {
-        "" if wants_length => request.header(CONTENT_LENGTH, 0),
-        "" => request,
+        [] if wants_length => request.header(CONTENT_LENGTH, 0),
+        [] => request,
         body => request.body(body.to_owned()),
     }
 }

@@ -52,10 +52,15 @@ pub fn raw_title(html: &[u8]) -> Option<&[u8]> {
 /// Whether a page has scripts, and without them shows no more than a word or two.
 pub fn is_shell(html: &str) -> bool {
     const FEW_CHARS: usize = 25;
+    has_scripts(html) && visible(html).chars().nth(FEW_CHARS).is_none()
+}
+
+/// Data, such as JSON-LD, is no script.
+pub fn has_scripts(html: &str) -> bool {
     let is_code = |tag: &Tag| {
         tag.is("script") && !tag.closing && !tag.attribute("type").is_some_and(|kind| kind.ends_with(b"json"))
     };
-    Tags::new(html.as_bytes()).any(|tag| is_code(&tag)) && visible(html).chars().nth(FEW_CHARS).is_none()
+    Tags::new(html.as_bytes()).any(|tag| is_code(&tag))
 }
 
 /// Takes the blank lines off the start of preformatted text, and all white space off its end.

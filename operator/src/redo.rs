@@ -10,7 +10,7 @@ use leveret_common::fingerprint::Fingerprint;
 use leveret_common::intake::{self, Intake, Offer};
 use leveret_common::record::Item;
 use leveret_common::store::Edit;
-use leveret_common::task::{Run, Runs, Stamp, Task, Token, host_of};
+use leveret_common::task::{Render, Run, Runs, Stamp, Task, Token, host_of};
 use leveret_common::text::{counted, excerpt, nearest, printable, readable, without_password};
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -55,6 +55,8 @@ struct Recorded {
     #[serde(default)]
     items: Vec<Item>,
     run: String,
+    #[serde(default)]
+    rendered: bool,
     /// What its items have added to that run's tallies.
     #[serde(skip)]
     tallies: BTreeMap<String, u64>,
@@ -153,7 +155,10 @@ impl Chosen {
             let lacks =
                 |field: &String| items.is_empty() || items.iter().any(|item| item.get(field).is_some_and(is_empty));
             if chooser.takes(&url, &record.label) && options.empty.as_ref().is_none_or(lacks) {
-                match crawl.fingerprint(&Task::default(), &url) == record.id {
+                // Only its `id` tells a route that failed from a URL with a fragment.
+                let is_id_of = |render| crawl.fingerprint(&Task { render, ..Task::default() }, &url) == record.id;
+                record.rendered |= !is_id_of(None);
+                match is_id_of(record.rendered.then_some(Render::Always)) || is_id_of(None) {
                     true => chosen.tasks.push((Recorded { tallies: tallies(&items), ..record }, url)),
                     false => chosen.unrepeatable += 1,
                 }
@@ -171,7 +176,7 @@ impl Chosen {
 
     fn offer(
         &self,
-        Recorded { id, url: given, parent, depth, label, meta, .. }: Recorded,
+        Recorded { id, url: given, parent, depth, label, meta, rendered, .. }: Recorded,
         url: &Url,
         run: Run,
     ) -> Offer {
@@ -184,6 +189,16 @@ impl Chosen {
             scope: seed_host.filter(|host| host != host_of(url)),
             ..Stamp::new(id, run, Token::random())
         };
-        Offer::new(Task { label, meta: meta.filter(|meta| meta.get() != "{}"), ..Task::new(given) }, url, stamp, 0)
+        Offer::new(
+            Task {
+                label,
+                render: rendered.then_some(Render::Always),
+                meta: meta.filter(|meta| meta.get() != "{}"),
+                ..Task::new(given)
+            },
+            url,
+            stamp,
+            0,
+        )
     }
 }

@@ -54,7 +54,7 @@ fn the_queues_tasks_ledger_and_records_of_format_1_open_whole() {
 fn a_newer_format_gets_a_clear_message_and_is_left_untouched() {
     let rig = Rig::shared();
     rig.ok("enqueue data:,done --mark-done");
-    let newer = r#"{"url": "data:,new", "leveret": {"v": 2, "shape": "unknown"}}"#;
+    let newer = r#"{"url": "data:,new", "leveret": {"v": 99, "shape": "unknown"}}"#;
     amqp::publish(&rig, "url_tasks", &[newer]);
     rig.run("worker").expect(1).says("format 2").says("upgrade Leveret");
     until("the task is back", || rig.status()["ready"] == 1);

@@ -21,6 +21,7 @@ mod memory;
 mod mending;
 mod outputs;
 mod refusals;
+mod rendering;
 mod responses;
 mod resuming;
 mod servers;

@@ -22,11 +22,23 @@ pub async fn checkup(plan: Plan) -> Vec<Finding> {
     let temporary = tempfile::tempfile().and_then(|mut file| file.write_all(&vec![0; 1 << 20]));
     let temporary = temporary.map(|()| format!("{} takes large bodies", std::env::temp_dir().display()));
     plan.scraper.close().await;
-    vec![
+    let mut findings = vec![
         Finding::of("the output", probed.map(|()| format!("{} can be used", plan.options.output))),
         Finding::of("the temporary folder", temporary.map_err(|error| no_temporary_folder(&error))),
         open_files(raise_file_limit(), plan.options.concurrency.into()),
-    ]
+    ];
+    if plan.renderer.is_set() || plan.limits.limits.render.is_some() {
+        findings.push(match &plan.renderer.browser {
+            Some(browser) => {
+                Finding::of("the browser", browser.version().await.map(|version| format!("{version} starts")))
+            }
+            None => {
+                Finding::new("the browser", Level::Warning, "this worker has none, and leaves such pages to others")
+            }
+        });
+        plan.renderer.close().await;
+    }
+    findings
 }
 
 /// A request needs a socket, and perhaps a temporary file.

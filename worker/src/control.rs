@@ -9,6 +9,7 @@ use leveret_common::Result;
 use leveret_common::drops::{Choice, Chooser};
 use leveret_common::record::{Failure, Reason};
 use leveret_common::store::{Limits, Orders};
+use leveret_common::task::Render;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use url::Url;
@@ -65,6 +66,11 @@ impl Control {
 
     pub(crate) fn set_clock(&self, now: u64) {
         self.clock_offset.store(now as i64 - Utc::now().timestamp_millis(), Relaxed);
+    }
+
+    /// The fleet's `--render`.
+    pub(crate) fn render(&self) -> Render {
+        self.limits.borrow().render.unwrap_or_default()
     }
 
     /// Takes the rules of `queue drop` as Redis holds them.

@@ -21,8 +21,8 @@ impl Found {
     }
 
     /// `page` is the task whose page has the link.
-    pub(crate) fn of_link(Link { url, priority, label, meta, repeat }: Link, page: &Task) -> Self {
-        let mut task = Task { priority: (priority > 0).then_some(priority), label, meta, ..Task::default() };
+    pub(crate) fn of_link(Link { url, priority, label, meta, repeat, render }: Link, page: &Task) -> Self {
+        let mut task = Task { priority: (priority > 0).then_some(priority), label, meta, render, ..Task::default() };
         // The headers may hold a key, which is for the site that they were meant for.
         if repeat != Repeat::Nothing && Url::parse(&page.url).is_ok_and(|own| own.origin() == url.origin()) {
             task.headers = page.headers.clone();

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use leveret_common::record::{Outcome, Reason};
 use leveret_common::store::{Claim, Claimant, SlotWanted, TOP_LINE, Verdict};
-use leveret_common::task::{Run, Stamp, Task, Token, host_of};
+use leveret_common::task::{Render, Run, Stamp, Task, Token, host_of, route_of};
 use leveret_fetch::Target;
 use url::Url;
 
@@ -112,6 +112,26 @@ impl Job {
         self.target.restart();
     }
 
+    /// What a browser would show. It keeps a fragment through redirects.
+    pub(crate) fn shown_url(&self) -> Url {
+        let mut url = self.target.url.clone();
+        url.set_fragment(self.target.url.fragment().or(self.target.first().fragment()));
+        let _ = url.set_username("").and(url.set_password(None));
+        url
+    }
+
+    /// It is one of many pages that scripts make of the same document.
+    pub(crate) fn is_route(&self) -> bool {
+        self.task.render.is_some_and(Render::is_on) && route_of(self.target.first()).is_some()
+    }
+
+    /// The task starts afresh, in a worker that has a browser.
+    pub(crate) fn leave_to_browser(&mut self) {
+        self.task.render = self.task.render.filter(|render| !render.is_on()).or(Some(Render::Always));
+        (self.has_sent, self.stamp.ticket, self.stamp.robots_hop) = (false, None, None);
+        self.target.restart();
+    }
+
     /// The host of the seed that led here.
     pub(crate) fn scope(&self) -> &str {
         self.stamp.scope.as_deref().unwrap_or(&self.home)
@@ -120,7 +140,7 @@ impl Job {
     /// The task as the broker should hold it from now on.
     pub(crate) fn to_message(&self) -> Vec<u8> {
         let stamp = Stamp { token: self.next_token, hop: self.target.progress(), ..self.stamp.clone() };
-        Task { stamp: Some(stamp), ..self.task.clone() }.to_json()
+        self.task.clone().stamped(stamp).to_json()
     }
 
     /// A claim for a slot at `url`'s host, or with no URL for the lease alone. `group` is a gate that the host shares.

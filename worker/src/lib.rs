@@ -3,7 +3,8 @@
 //! - The process: `process` runs a worker from joining the fleet to its exit, and `trial` is `leveret try`. `plan`
 //!   checks what they were asked to do, and `checkup` is this machine's part of `leveret doctor`.
 //! - The task: `task` is one task's whole life, and the only place that acks, defers or nacks it.
-//! - The steps: `visit` gets the page, with `robots`; `scrape` reads it; `links` and `output` make the results safe.
+//! - The steps: `visit` gets the page, with `robots`; `render` runs its scripts; `scrape` reads it; `links` and
+//!   `output` make the results safe.
 //!   `job` is the task as they see it, `stop` is how they end it early, and `policy` says what is tried again.
 //! - The tools, which know nothing of queues: the crate `fetch`, `gate`, `page`, `rules`, `handler` and `found`.
 //! - The base: `options`, `stats`, `notebook`, `cpu`, `memory`, `control` and `warnings`.
@@ -24,6 +25,7 @@ mod page;
 mod plan;
 mod policy;
 mod process;
+mod render;
 mod robots;
 mod rules;
 mod scrape;

@@ -38,6 +38,7 @@ pub(crate) enum Save {
     Structured,
     Links,
     Headers,
+    Screenshot,
     None,
 }
 

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
+use leveret_browser::NOT_INSTALLED;
 use leveret_common::fingerprint::Fingerprint;
 use leveret_common::settings::{Global, SettingsFile, SiteOptions};
 use leveret_common::store::{HostLimits, Limits};
@@ -14,12 +15,14 @@ use tokio_util::sync::CancellationToken;
 use crate::handler::Handler;
 use crate::options::{Order, PageOptions, WorkerOptions};
 use crate::output::Places;
+use crate::render::Renderer;
 use crate::rules::Rules;
 use crate::scrape::Scraper;
 
 pub struct Plan {
     pub(crate) options: WorkerOptions,
     pub(crate) fetcher: Fetcher,
+    pub(crate) renderer: Renderer,
     pub(crate) scraper: Scraper,
     pub(crate) user_agent: String,
     pub(crate) places: Places,
@@ -56,7 +59,14 @@ impl Plan {
             tracing::warn!("--max-depth does nothing without --follow or follow rules");
         }
         let all = HostLimits { rate: site.host_rate, concurrency: options.host_concurrency };
-        let limits = Limits { all, hosts: HostTables::load(file)?.limits, by: options.limit_by };
+        let HostTables { limits: hosts, render, .. } = HostTables::load(file)?;
+        let limits =
+            Limits { all, hosts, by: options.limit_by, render: Some(site.render).filter(|render| render.is_on()) };
+        let renderer =
+            Renderer::new(&fetcher, scraper.rules.clone(), render, &options.page, site, Some(options.retries))?;
+        if renderer.is_set() && renderer.browser.is_none() && site.tabs > 0 {
+            tracing::warn!("pages that need a browser will wait for a worker that has one, since {NOT_INSTALLED}");
+        }
         let mut ignored = global.ignore_param.clone();
         ignored.sort();
         let rules = [
@@ -94,6 +104,7 @@ impl Plan {
             options: options.clone(),
             user_agent: site.user_agent.clone(),
             fetcher,
+            renderer,
             scraper,
         })
     }

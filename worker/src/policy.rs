@@ -12,7 +12,7 @@ use crate::stop::Retry;
 
 const LONGEST_DELAY: Duration = Duration::from_secs(3600);
 
-fn is_retryable(reason: Reason, also: &[u16]) -> bool {
+pub(crate) fn may_pass(reason: Reason, also: &[u16]) -> bool {
     match reason {
         Reason::Http(status) => matches!(status, 408 | 429 | 500..=599) || also.contains(&status),
         Reason::Timeout | Reason::Dns | Reason::Connect | Reason::Protocol => true,
@@ -24,7 +24,7 @@ fn is_retryable(reason: Reason, also: &[u16]) -> bool {
 pub(crate) fn retry_delay(options: &WorkerOptions, reason: Reason, retry: Retry, attempts: u32) -> Option<Duration> {
     let at_least = match retry {
         Retry::Always(at_least) => at_least,
-        Retry::ByReason(at_least) if is_retryable(reason, &options.retry_status) => at_least,
+        Retry::ByReason(at_least) if may_pass(reason, &options.retry_status) => at_least,
         _ => return None,
     };
     (attempts <= options.retries).then(|| grown(options.retry_delay, attempts, fastrand::f64()).max(at_least))
@@ -98,13 +98,11 @@ mod tests {
 
     #[test]
     fn only_passing_faults_are_retried() {
-        let retried = |status| is_retryable(Reason::Http(status), &[403]);
+        let retried = |status| may_pass(Reason::Http(status), &[403]);
         assert_eq!(
             [408, 429, 500, 503, 403, 404, 401, 301].map(retried),
             [true, true, true, true, true, false, false, false]
         );
-        assert!(
-            is_retryable(Reason::Dns, &[]) && !is_retryable(Reason::Tls, &[]) && !is_retryable(Reason::TooLarge, &[])
-        );
+        assert!(may_pass(Reason::Dns, &[]) && !may_pass(Reason::Tls, &[]) && !may_pass(Reason::TooLarge, &[]));
     }
 }

@@ -13,6 +13,8 @@ pub(crate) enum Stop {
     Local(String),
     /// Nothing was done, and another worker or a later moment should have it.
     HandBack,
+    /// It goes to a worker that has one, and uses no attempt.
+    NeedsBrowser,
     /// Another copy of the task has ended it.
     Duplicate,
     /// This very copy has failed before.
@@ -47,6 +49,7 @@ impl Stop {
             FetchError::Failed(failure) => Self::Failed(failure, Retry::ByReason(pause)),
             FetchError::Local(cause) => Self::Local(cause),
             FetchError::LoggingIn => Self::Wait(Duration::from_secs(1)),
+            FetchError::NoBrowser => Self::NeedsBrowser,
             FetchError::Fatal(cause) => Self::Fatal(Error::Fatal(cause)),
         }
     }

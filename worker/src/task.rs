@@ -18,7 +18,7 @@ use futures_util::FutureExt;
 use leveret_common::broker::{Delivery, Message, Publisher, Queue, Route, wait_queue};
 use leveret_common::record::{Failure, Outcome, Reason, Record};
 use leveret_common::store::FailedAttempt;
-use leveret_common::task::{Task, TaskError, Token, host_of};
+use leveret_common::task::{Render, Task, TaskError, Token, host_of};
 use leveret_common::text::{excerpt, printable, without_password};
 use leveret_common::{Crawl, Error, Result, crash};
 use leveret_fetch::Response;
@@ -34,7 +34,8 @@ use crate::memory::{Memory, Share};
 use crate::options::WorkerOptions;
 use crate::output::{Entry, Outputs};
 use crate::page::{self, Notes};
-use crate::scrape::{Fetched, Findings, Scraper};
+use crate::render::{Outside, Renderer};
+use crate::scrape::{Fetched, Findings, Rendering, Scraper};
 use crate::stats::Stats;
 use crate::stop::{Retry, Stop};
 use crate::visit::{Claimed, Visited, Visitor};
@@ -46,6 +47,7 @@ const LOCAL_WAIT: Duration = Duration::from_secs(4);
 /// The steps that every task of a worker goes through.
 pub(crate) struct Pipeline {
     pub visitor: Visitor,
+    pub renderer: Renderer,
     pub scraper: Scraper,
     pub links: Links,
     pub backlog: Backlog,
@@ -62,11 +64,18 @@ pub(crate) struct Pipeline {
 enum Verdict {
     /// The task has ended, or this copy of it is not needed.
     Done,
-    /// The task goes to the broker again: to a wait queue, or with no wait straight back.
-    Defer(Duration),
+    /// The task goes to the broker again.
+    Defer(Until),
     DeadLetter,
     /// Nothing was done, and another worker or a later moment should have it.
     HandBack,
+}
+
+#[derive(Clone, Copy)]
+enum Until {
+    /// In a wait queue, or with no wait straight back.
+    Later(Duration),
+    Browser,
 }
 
 enum Deferred {
@@ -96,7 +105,7 @@ impl Pipeline {
                 (Verdict::Done, _) => delivery.ack(),
                 (Verdict::DeadLetter, _) => delivery.dead_letter(),
                 (Verdict::HandBack, _) | (Verdict::Defer(_), Err(_)) => delivery.hand_back(),
-                (Verdict::Defer(wait), Ok(job)) => match Box::pin(self.defer(job, wait)).await? {
+                (Verdict::Defer(until), Ok(job)) => match Box::pin(self.defer(job, until)).await? {
                     Deferred::Confirmed => delivery.ack(),
                     Deferred::WaitedHere if halt.is_cancelled() => delivery.hand_back(),
                     Deferred::WaitedHere => continue,
@@ -110,7 +119,10 @@ impl Pipeline {
         if let Some(wait) =
             job.must_wait(self.control.now()).filter(|wait| wait.is_zero() || self.visitor.dropped(job).is_none())
         {
-            return Ok(Verdict::Defer(wait));
+            return Ok(Verdict::Defer(Until::Later(wait)));
+        }
+        if self.renderer.is_for_others(job, self.control.render()) && self.visitor.dropped(job).is_none() {
+            return Ok(Verdict::Defer(Until::Browser));
         }
         let claimed = tokio::select! {
             biased;
@@ -129,20 +141,32 @@ impl Pipeline {
 
     /// Fetches the page, then makes its record and its links safe.
     async fn work(&self, job: &mut Job, claimed: Claimed, lease: &mut Option<Lease>) -> Result<(), Stop> {
-        let Visited { response, slot } = self.visitor.visit(job, claimed, lease).await?;
+        let Visited { mut response, mut slot } = self.visitor.visit(job, claimed, lease).await?;
         crash::point("fetched", &job.task.url);
         if let Some(named) = self.options.page.canonical.then(|| page::canonical(&job.target.url, &response)).flatten()
             && let Err(stop) = Box::pin(self.visitor.targets.claim(job, &job.target.url.clone(), &named, false)).await
         {
             return Box::pin(self.keep_only_links(job, &response, stop)).await;
         }
+        let (mode, mut rendering) = (self.renderer.mode(job, self.control.render()), None);
+        if mode.is_on() {
+            // The page's own requests need the slot.
+            slot = None;
+            rendering = Box::pin(self.render(job, &mut response, mode)).await?;
+        }
         let file = match &self.outputs.files {
             Some(files) => Box::pin(files.store(&response, &job.target.url)).await?,
             None => None,
         };
-        let (entry, found, _room_for_links) =
-            self.scrape(Fetched { job, response: &response, file: file.as_ref() }).await?;
-        drop(response);
+        let page = Fetched {
+            job,
+            response: &response,
+            file: file.as_ref(),
+            rendering: rendering.as_ref(),
+            may_render: mode.is_on(),
+        };
+        let (entry, found, _room_for_links) = self.scrape(page).await?;
+        drop((response, rendering));
         let is_in_order = slot.is_some() || self.options.concurrency == 1;
         if let Some(lease) = lease.as_mut().filter(|_| !is_in_order) {
             lease.give_back_permit();
@@ -152,9 +176,25 @@ impl Pipeline {
         Ok(())
     }
 
+    async fn render(&self, job: &mut Job, response: &mut Response, mode: Render) -> Result<Option<Rendering>, Stop> {
+        let (Visitor { fetcher, robots, targets, .. }, from) = (&self.visitor, job.target.url.clone());
+        let outside = Outside { fetcher, robots, visitor: Some(&self.visitor) };
+        let Some(mut rendering) = self.renderer.render(job, response, mode, &self.scraper, outside).await? else {
+            return Ok(None);
+        };
+        crash::point("rendered", &job.task.url);
+        if rendering.has_moved {
+            targets.claim(job, &from, &job.target.url.clone(), false).await?;
+        }
+        if let Some((files, screenshot)) = self.outputs.files.as_ref().zip(rendering.screenshot.as_mut()) {
+            *screenshot = files.store_screenshot(screenshot, &from).await?;
+        }
+        Ok(Some(rendering))
+    }
+
     /// For a page that is a copy of another. The second page of a list often calls itself a copy of the first.
     async fn keep_only_links(&self, job: &Job, response: &Response, stop: Stop) -> Result<(), Stop> {
-        let page = Fetched { job, response, file: None };
+        let page = Fetched::plain(job, response);
         let _room = self.memory.reserve(self.scraper.memory_for(page).await).await;
         let Findings { found, .. } = self.scraper.scrape(page, &mut Notes::default(), |_| ()).await?;
         self.follow(job, found, false).await?;
@@ -232,6 +272,10 @@ impl Pipeline {
                 self.stats.note_obstacle(cause);
                 return Ok(put_aside(job, lease, LOCAL_WAIT));
             }
+            Err(Stop::NeedsBrowser) => {
+                job.leave_to_browser();
+                return Ok(Verdict::Defer(Until::Browser));
+            }
             Err(Stop::HandBack) => return Ok(Verdict::HandBack),
             // It may never have reached `failed_urls`.
             Err(Stop::FailedBefore) if job.may_be_the_failed_copy() => return Ok(Verdict::DeadLetter),
@@ -296,14 +340,13 @@ impl Pipeline {
         Ok(Verdict::DeadLetter)
     }
 
-    async fn defer(&self, job: &mut Job, wait: Duration) -> Result<Deferred> {
+    async fn defer(&self, job: &mut Job, until: Until) -> Result<Deferred> {
+        let (route, wait) = match until {
+            Until::Later(Duration::ZERO) => (Route::To(Queue::Ready(job.level)), Duration::ZERO),
+            Until::Later(wait) => (Route::After { wait: wait_queue(wait), level: job.level }, wait),
+            Until::Browser => (Route::To(Queue::Browser), Duration::MAX),
+        };
         if !self.publisher.is_blocked() {
-            let level = job.level;
-            let route = if wait.is_zero() {
-                Route::To(Queue::Ready(level))
-            } else {
-                Route::After { wait: wait_queue(wait), level }
-            };
             tokio::select! {
                 confirmed = self.publisher.publish(vec![Message { route, body: job.to_message().into() }]) => {
                     crash::point("deferred", &job.task.url);
@@ -330,7 +373,7 @@ fn keep_lease(job: &Job, lease: Option<Lease>, wait: Duration) -> Verdict {
     if let Some(lease) = lease {
         lease.keep_for(job.next_token, wait, job.stamp.robots_hop.as_ref().map(|_| robots::origin(&job.target.url)));
     }
-    Verdict::Defer(wait)
+    Verdict::Defer(Until::Later(wait))
 }
 
 fn shown_url(job: &Job) -> String {

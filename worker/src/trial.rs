@@ -7,9 +7,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use chrono::Utc;
+use leveret_browser::NOT_INSTALLED;
 use leveret_common::record::Outcome;
 use leveret_common::settings::{Global, SettingsFile, SiteOptions};
-use leveret_common::task::{Run, Stamp, Task, Token};
+use leveret_common::task::{Render, Run, Stamp, Task, Token};
 use leveret_fetch::{Fetcher, HostTables, Purpose, Response, Target};
 use reqwest::header::{CONTENT_TYPE, HeaderValue};
 use serde_json::{Value, json};
@@ -20,9 +21,10 @@ use crate::handler::Handler;
 use crate::job::Job;
 use crate::options::PageOptions;
 use crate::page::{Notes, refresh};
-use crate::robots;
+use crate::render::{Outside, Renderer};
+use crate::robots::{self, Robots};
 use crate::rules::Rules;
-use crate::scrape::{Fetched, Findings, Scraper};
+use crate::scrape::{Fetched, Findings, Rendering, Requested, Scraper};
 use crate::stop::Stop;
 
 pub struct Trial {
@@ -34,6 +36,8 @@ pub struct Trial {
     /// Fields, and why each is empty.
     pub empty: Vec<(String, String)>,
     pub fetched: bool,
+    /// What the browser changed, and what the page asked for.
+    pub rendering: Option<Value>,
 }
 
 /// One selector, in place of the rules.
@@ -50,6 +54,8 @@ pub struct Probe {
 /// Options and rules that have been found usable.
 pub struct Trier {
     fetcher: Fetcher,
+    renderer: Renderer,
+    render: Render,
     scraper: Scraper,
     options: PageOptions,
 }
@@ -67,16 +73,16 @@ impl Trier {
             Some(selector) => Rules::selecting(file, selector, probe.xpath.is_some())?,
             None => Rules::load(file, options.follow)?,
         };
-        Ok(Self {
-            fetcher,
-            scraper: Scraper::new(options, rules, None, handler).await?.explaining(),
-            options: options.clone(),
-        })
+        let scraper = Scraper::new(options, rules, None, handler).await?.explaining();
+        let renderer =
+            Renderer::new(&fetcher, scraper.rules.clone(), HostTables::load(file)?.render, options, site, None)?;
+        Ok(Self { fetcher, renderer, render: site.render, scraper, options: options.clone() })
     }
 
     /// With a `saved` page, nothing is fetched.
-    pub async fn run(self, task: Task, saved: Option<&Path>, global: &Global) -> Result<Trial> {
+    pub async fn run(self, mut task: Task, saved: Option<&Path>, global: &Global) -> Result<Trial> {
         let url = task.check()?;
+        task.render = task.render.or(Some(self.render).filter(|render| render.is_on()));
         let id = task.fingerprint(&url, &global.ignore_param);
         let mut job = Job::alone(task, url, Stamp::new(id, Run(Utc::now().timestamp()), Token::random()));
         let mut notes = Notes::default();
@@ -84,15 +90,16 @@ impl Trier {
         let tried = self.scrape(&mut job, saved, &mut notes).await;
         notes.warnings.iter().for_each(|warning| warn!("{warning}"));
         let dropped = notes.dropped.iter().map(|(cause, url)| json!({ "url": url, "why": cause.name() })).collect();
-        self.scraper.close().await;
+        tokio::join!(self.scraper.close(), self.renderer.close());
         let (outcome, why) = match tried {
-            Ok(Findings { record, found, .. }) => {
+            Ok((Findings { record, found, .. }, rendering)) => {
                 let follow = found.into_iter().map(shown).collect();
-                return Ok(Trial { record, follow, dropped, empty: notes.empty, fetched: true });
+                return Ok(Trial { record, follow, dropped, empty: notes.empty, fetched: true, rendering });
             }
             Err(Stop::Skipped(why)) => (Outcome::Skipped, why),
             Err(Stop::Failed(why, _)) => (Outcome::Failed, why),
             Err(Stop::Local(cause)) => bail!(cause),
+            Err(Stop::NeedsBrowser) => bail!("the page needs a browser, but {NOT_INSTALLED}"),
             Err(Stop::Fatal(error)) => bail!(error),
             Err(Stop::Wait(_) | Stop::HandBack | Stop::Duplicate | Stop::FailedBefore) => {
                 bail!("the page was left to a queue, and `try` has none")
@@ -104,15 +111,38 @@ impl Trier {
             dropped,
             empty: notes.empty,
             fetched: false,
+            rendering: None,
         })
     }
 
-    async fn scrape(&self, job: &mut Job, saved: Option<Response>, notes: &mut Notes) -> Result<Findings<Value>, Stop> {
-        let response = match saved {
+    /// Also returns what rendering has changed.
+    async fn scrape(
+        &self,
+        job: &mut Job,
+        saved: Option<Response>,
+        notes: &mut Notes,
+    ) -> Result<(Findings<Value>, Option<Value>), Stop> {
+        let mut response = match saved {
             Some(response) => response,
             None => self.fetch(job).await?,
         };
-        self.scraper.scrape(Fetched { job, response: &response, file: None }, notes, |record| json!(record)).await
+        let (mode, mut rendering, mut plain) = (self.renderer.mode(job, self.render), None, Value::Null);
+        if mode.is_on() {
+            plain = self.scraper.measure(Fetched::plain(job, &response)).await?;
+            let outside = Outside { fetcher: &self.fetcher, robots: &Robots::new(None), visitor: None };
+            rendering = self.renderer.render(job, &mut response, mode, &self.scraper, outside).await?;
+        }
+        let page =
+            Fetched { rendering: rendering.as_ref(), may_render: mode.is_on(), ..Fetched::plain(job, &response) };
+        let findings = self.scraper.scrape(page, notes, |record| json!(record)).await?;
+        let Some(Rendering { requests, not_clicked, .. }) = &rendering else { return Ok((findings, None)) };
+        notes.warnings.extend(not_clicked.iter().map(|selector| format!("there was no `{selector}` to click")));
+        let those = |is_one: fn(&&Requested) -> bool| requests.iter().filter(is_one).collect::<Vec<_>>();
+        let change = json!({
+            "before": plain, "after": self.scraper.measure(page).await?, "requests": requests.len(),
+            "json_requests": those(|request| request.is_json), "refused": those(|request| request.refused.is_some()),
+        });
+        Ok((findings, Some(change)))
     }
 
     async fn fetch(&self, job: &mut Job) -> Result<Response, Stop> {
@@ -156,7 +186,12 @@ impl Trier {
 fn shown(Found { url, task }: Found) -> Value {
     let mut shown = json!({ "url": url, "priority": task.priority.unwrap_or(0), "label": task.label });
     let body = Some(&task.body).filter(|body| !body.is_empty());
-    for (key, value) in [("method", json!(task.method)), ("body", json!(body)), ("meta", json!(task.meta))] {
+    for (key, value) in [
+        ("method", json!(task.method)),
+        ("body", json!(body)),
+        ("meta", json!(task.meta)),
+        ("render", json!(task.render)),
+    ] {
         if !value.is_null() {
             shown[key] = value;
         }

@@ -32,6 +32,8 @@ pub enum Queue {
     Wait(u8),
     /// Links that wait, many to a message, until the backlog has room for them.
     Packed,
+    /// Tasks that a worker without a browser has left to one that has.
+    Browser,
     Failed,
     Results,
 }
@@ -53,7 +55,7 @@ pub fn wait_queue(wait: Duration) -> u8 {
 
 impl Queue {
     pub(super) fn all() -> impl Iterator<Item = Self> {
-        [Self::Failed, Self::Packed]
+        [Self::Failed, Self::Packed, Self::Browser]
             .into_iter()
             .chain((0..=MAX_PRIORITY).map(Self::Ready))
             .chain((0..WAITS).map(Self::Wait))
@@ -65,6 +67,7 @@ impl Queue {
             Self::Ready(level) => format!("{prefix}url_tasks.p{level}"),
             Self::Wait(power) => format!("{prefix}url_tasks.wait.{}s", 1u32 << power),
             Self::Packed => format!("{prefix}url_tasks.packed"),
+            Self::Browser => format!("{prefix}url_tasks.browser"),
             Self::Failed => format!("{prefix}failed_urls"),
             Self::Results => format!("{prefix}url_results"),
         }
@@ -74,12 +77,14 @@ impl Queue {
         let text = |text: &str| AMQPValue::LongString(text.into());
         let mut arguments = vec![("x-queue-type", text("quorum")), ("x-delivery-limit", DELIVERY_LIMIT.into())];
         match self {
-            Self::Ready(_) => arguments.push(("x-dead-letter-routing-key", text(&Self::Failed.name(prefix)))),
+            Self::Ready(_) | Self::Browser => {
+                arguments.push(("x-dead-letter-routing-key", text(&Self::Failed.name(prefix))))
+            }
             Self::Wait(power) => arguments.push(("x-message-ttl", (1000i64 << power).into())),
             Self::Packed => arguments.push(("x-overflow", text("reject-publish"))),
             Self::Failed | Self::Results => {}
         }
-        if matches!(self, Self::Ready(_) | Self::Wait(_)) {
+        if matches!(self, Self::Ready(_) | Self::Browser | Self::Wait(_)) {
             arguments.push(("x-dead-letter-exchange", text("")));
             arguments.push(("x-dead-letter-strategy", text("at-least-once")));
             arguments.push(("x-overflow", text("reject-publish")));
@@ -122,12 +127,13 @@ pub struct Depths {
     pub ready: [Depth; MAX_PRIORITY as usize + 1],
     pub waits: [Depth; WAITS as usize],
     pub packed: Depth,
+    pub browser: Depth,
     pub failed: Depth,
 }
 
 impl Depths {
     pub fn total_ready(&self) -> u64 {
-        self.ready.iter().map(|depth| depth.messages).sum()
+        self.ready.iter().chain([&self.browser]).map(|depth| depth.messages).sum()
     }
 
     pub fn total_waiting(&self) -> u64 {
@@ -138,7 +144,11 @@ impl Depths {
     pub fn occupied(&self) -> impl Iterator<Item = (Queue, u64)> {
         let ready = (0..=MAX_PRIORITY).rev().map(|level| (Queue::Ready(level), self.ready[usize::from(level)]));
         let waits = (0..WAITS).map(|power| (Queue::Wait(power), self.waits[usize::from(power)]));
-        ready.chain(waits).map(|(queue, depth)| (queue, depth.messages)).filter(|(_, messages)| *messages > 0)
+        ready
+            .chain([(Queue::Browser, self.browser)])
+            .chain(waits)
+            .map(|(queue, depth)| (queue, depth.messages))
+            .filter(|(_, messages)| *messages > 0)
     }
 }
 
@@ -168,6 +178,7 @@ pub(super) async fn depths(link: &mut Link, prefix: &str) -> Result<Depths> {
             Queue::Ready(level) => depths.ready[usize::from(level)] = depth,
             Queue::Wait(power) => depths.waits[usize::from(power)] = depth,
             Queue::Packed => depths.packed = depth,
+            Queue::Browser => depths.browser = depth,
             Queue::Failed | Queue::Results => depths.failed = depth,
         }
     }

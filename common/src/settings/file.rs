@@ -94,11 +94,15 @@ impl SettingsFile {
         let unquoted = message.strip_prefix("invalid type: string ").and_then(|rest| rest.rsplit_once(", expected "));
         let message = unquoted.map_or(message.to_owned(), |(_, expected)| format!("expected {expected}, not a string"));
         let span = error.span().unwrap_or_default();
-        let is_follow = self.text.get(span.clone()).is_some_and(|key| key.trim_matches(['[', ']', ' ']) == "follow");
-        let hint = if is_follow && message.contains("duplicate") {
-            ": `follow = true` cannot stand beside [[follow]] rules, which imply it; remove that line"
-        } else {
-            ""
+        let hint = match self.text.get(span.clone()).map(|key| key.trim_matches(['[', ']', ' '])) {
+            _ if !message.contains("duplicate") => "",
+            Some("follow") => {
+                ": `follow = true` cannot stand beside [[follow]] rules, which imply it; remove that line"
+            }
+            Some("render") => {
+                ": `render = …` cannot stand beside [[render]] rules; give it as --render, or in a host's table"
+            }
+            _ => "",
         };
         self.error_at(span, message + hint)
     }

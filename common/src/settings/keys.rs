@@ -11,7 +11,7 @@ use toml::{Spanned, Value};
 use super::SettingsFile;
 
 /// The keys that hold tables, which their owners read.
-const TABLES: [&str; 5] = ["hosts", "follow", "extract", "namespaces", "schedule"];
+const TABLES: [&str; 6] = ["hosts", "follow", "extract", "render", "namespaces", "schedule"];
 
 impl SettingsFile {
     /// Gives the options of `command` and of its subcommands their defaults from this file. Those in `above`, as they

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::values;
 use crate::net::Guard;
+use crate::task::Render;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum ProxyMode {
@@ -55,6 +56,18 @@ pub struct SiteOptions {
     /// A PEM file of further authorities to trust for sites
     #[arg(long, value_name = "FILE")]
     pub ca_file: Option<PathBuf>,
+
+    /// Which pages are run in a browser, across all workers; with no value, always
+    #[arg(long, default_value = "never", value_name = "WHEN")]
+    pub render: Render,
+
+    /// The browser's program [default: chromium or google-chrome on the PATH]
+    #[arg(long, value_name = "PATH")]
+    pub browser: Option<PathBuf>,
+
+    /// Pages that a worker renders at once, each in about 100 MB; with 0 it leaves them to other workers
+    #[arg(long, default_value_t = 8, value_name = "N")]
+    pub tabs: u16,
 }
 
 impl SiteOptions {

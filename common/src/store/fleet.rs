@@ -37,6 +37,9 @@ pub struct Report {
     /// The hosts that it has asked most lately, with requests a second.
     pub busiest: Vec<(String, f64)>,
     pub uptime_s: u64,
+    /// It takes pages that need one.
+    #[serde(default)]
+    pub browser: bool,
     /// What holds it up, each with its remedy.
     #[serde(default)]
     pub waiting_for: Vec<String>,

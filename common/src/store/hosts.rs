@@ -9,7 +9,7 @@ use super::script::script;
 use crate::ByHost;
 use crate::Result;
 use crate::settings::SiteOptions;
-use crate::task::Run;
+use crate::task::{Render, Run};
 
 /// Zero is no limit.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -42,6 +42,9 @@ pub struct Limits {
     pub hosts: ByHost<HostLimits>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub by: Option<LimitBy>,
+    /// `--render`, which a worker without a browser must know of, so that it leaves those pages to others.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub render: Option<Render>,
 }
 
 impl Limits {
@@ -75,6 +78,7 @@ impl Limits {
             all,
             hosts: fleet.hosts.clone().into_iter().chain(self.hosts.clone()).collect(),
             by: self.by.or(fleet.by),
+            render: self.render.or(fleet.render),
         }
     }
 

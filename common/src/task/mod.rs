@@ -1,6 +1,7 @@
 //! The task: what a user writes, and the stamp that Leveret adds to carry it through the queues.
 
 mod parse;
+mod render;
 mod run;
 mod stamp;
 
@@ -11,13 +12,14 @@ use serde_json::value::RawValue;
 use url::Url;
 
 pub use parse::{TaskError, parse_url};
+pub use render::{Render, route_of};
 pub use run::{Run, Runs};
 pub use stamp::{Hop, RobotsHop, Stamp, Ticket, Token};
 
 use crate::fingerprint::Fingerprint;
 
-/// The version of the stamp that this build writes, and the newest that it reads.
-pub const TASK_FORMAT: u32 = 1;
+/// The newest version of a task that this build reads. It writes the oldest that can hold the task.
+pub const TASK_FORMAT: u32 = 2;
 pub const MAX_PRIORITY: u8 = 10;
 /// Common servers refuse request lines that are longer.
 pub const MAX_URL_BYTES: usize = 8 * 1024;
@@ -46,6 +48,9 @@ pub struct Task {
     pub label: String,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub force: bool,
+    /// `None` leaves it to the host's table and to `--render`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub render: Option<Render>,
     /// Absent until the task enters a crawl, and in tasks from other AMQP clients.
     #[serde(default, rename = "leveret", skip_serializing_if = "Option::is_none")]
     pub stamp: Option<Stamp>,
@@ -71,7 +76,16 @@ impl Task {
 
     /// `url` is this task's URL, parsed.
     pub fn fingerprint(&self, url: &Url, ignored: &[String]) -> Fingerprint {
-        Fingerprint::of(self.method(), url, &self.body, ignored)
+        let id = Fingerprint::of(self.method(), url, &self.body, ignored);
+        match route_of(url).filter(|_| self.render.is_some_and(Render::is_on)) {
+            Some(route) => Fingerprint::digest(&[&id.0, route.as_bytes()]),
+            None => id,
+        }
+    }
+
+    /// With the version that its keys need, so that a worker which lacks one of them leaves the task to others.
+    pub fn stamped(self, stamp: Stamp) -> Self {
+        Self { stamp: Some(Stamp { v: if self.render.is_some() { 2 } else { 1 }, ..stamp }), ..self }
     }
 
     pub fn to_json(&self) -> Vec<u8> {

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::value::{RawValue, to_raw_value};
 use url::Url;
 
-use super::{MAX_PRIORITY, MAX_TASK_BYTES, MAX_URL_BYTES, TASK_FORMAT, Task};
+use super::{MAX_PRIORITY, MAX_TASK_BYTES, MAX_URL_BYTES, Render, TASK_FORMAT, Task};
 use crate::text::{excerpt, without_password};
 
 #[derive(Debug, thiserror::Error, PartialEq, Eq)]
@@ -76,6 +76,7 @@ impl Task {
             body: take(&mut keys, "body", "a string")?.unwrap_or_default(),
             label: take(&mut keys, "label", "a string")?.unwrap_or_default(),
             force: take(&mut keys, "force", "true or false")?.unwrap_or_default(),
+            render: render(&mut keys),
             meta: meta(keys)?,
             stamp: None,
         })
@@ -163,6 +164,12 @@ fn priority(json: &str) -> Result<u8, TaskError> {
     whole.map_or_else(|| invalid(format!("\"priority\" must be {PRIORITY}, not {}", excerpt(json))), Ok)
 }
 
+/// Any other value under this key is the user's own, and goes into `meta`.
+fn render(keys: &mut Keys) -> Option<Render> {
+    let render = serde_json::from_str(keys.get("render")?.get()).ok()?;
+    keys.remove("render").map(|_| render)
+}
+
 fn too_large<T>(size: usize) -> Result<T, TaskError> {
     invalid(format!("the task has {size} bytes, and the limit is {MAX_TASK_BYTES}; shorten its body or meta"))
 }
@@ -221,7 +228,7 @@ mod tests {
             (r#"{"url":"http://a.example/","priority":"high"}"#, "not \"high\""),
             (r#"{"url":"http://a.example/","headers":{"A":"b\r\nC: d"}}"#, "header `A`"),
             (r#"{"url":"http://a.example/","method":"GE T"}"#, "not a method"),
-            (r#"{"url":"http://a.example/","leveret":{"v":2,"new":1}}"#, "upgrade Leveret"),
+            (r#"{"url":"http://a.example/","leveret":{"v":99,"new":1}}"#, "upgrade Leveret"),
             (&format!("http://a.example/{}", "x".repeat(MAX_URL_BYTES)), "the limit is 8192"),
             (&"x".repeat(MAX_TASK_BYTES + 1), "the limit is 262144"),
         ] {

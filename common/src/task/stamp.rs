@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Run, TASK_FORMAT};
+use super::Run;
 use crate::fingerprint::Fingerprint;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -46,9 +46,8 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 
 impl Stamp {
     pub fn new(id: Fingerprint, run: Run, token: Token) -> Self {
-        let v = TASK_FORMAT;
         Self {
-            v,
+            v: 1,
             id,
             run,
             token,

@@ -170,6 +170,16 @@ impl Status {
             Progress::Working if state == "running" && held_by.is_none() => pace::time_left(remaining, rate, &hosts),
             _ => (None, None),
         };
+        let has_browser = survey.workers.iter().any(|worker| worker.browser && worker.state != "silent");
+        let no_browser = (depths.browser.messages > 0 && !has_browser).then(|| {
+            format!(
+                "no worker has a browser, which is needed for {}; start one on a machine with Chromium",
+                counted(depths.browser.messages, "task")
+            )
+        });
+        let (time_left_s, bottleneck) = if no_browser.is_some() { (None, None) } else { (time_left_s, bottleneck) };
+        let held_by =
+            no_browser.clone().filter(|_| state == "running" && depths.browser.messages >= remaining).or(held_by);
         let status = Self {
             ready: depths.total_ready(),
             waiting: depths.total_waiting() + survey.packed + held.saturating_sub(in_flight),
@@ -184,7 +194,12 @@ impl Status {
             packed: survey.packed,
             missing: survey.missing,
             missing_dead_letters: survey.missing_letters,
-            waiting_for: survey.workers.iter().flat_map(|worker| worker.waiting_for.clone()).collect(),
+            waiting_for: survey
+                .workers
+                .iter()
+                .flat_map(|worker| worker.waiting_for.clone())
+                .chain(no_browser)
+                .collect(),
             held_by,
             runs: [survey.run, survey.previous],
             lost_workers: crawl.store.lost_workers(survey.run).await?.into_iter().map(Lost::new).collect(),

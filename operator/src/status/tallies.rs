@@ -18,7 +18,8 @@ pub(crate) const CAUSES: [(&str, &str); 8] = [
     ("limit", "beyond --max-links on their page"),
     ("dropped", "by `leveret queue drop`"),
 ];
-const CUTS: [(&str, &str); 4] = [
+const CUTS: [(&str, &str); 5] = [
+    ("render", "pages that were taken with requests failed or still open; see `leveret try --render URL`"),
     ("markup", "pages of which selectors saw only the start; raise --memory-budget"),
     ("article", "pages whose article was looked for only in their first 20,000 elements or 2 MiB"),
     ("pdf", "PDFs with no text: they are damaged or locked, or pdftotext is not installed"),

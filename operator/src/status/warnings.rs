@@ -58,8 +58,8 @@ pub(super) fn find(status: &Status, notes: &RunNotes) -> Vec<String> {
     warn(
         count("page:shell") > 0 && count("page:shell") * 10 >= count("page:examined"),
         format!(
-            "{} of {} examined, such as {}, had scripts and next to no text. Leveret runs no JavaScript; look for the \
-             JSON that such a page loads, and crawl that.",
+            "{} of {} examined, such as {}, had scripts and next to no text. Pass --render auto to run their \
+             JavaScript, or see with `leveret try --render URL` which JSON such a page loads, and crawl that.",
             thousands(count("page:shell")),
             counted(count("page:examined"), "page"),
             example("page:shell")

@@ -1,6 +1,7 @@
 //! `leveret enqueue`: streams seeds into the crawl. A URL counts only once the broker has confirmed it.
 
 mod pipeline;
+mod rendering;
 mod source;
 
 use std::path::PathBuf;
@@ -15,6 +16,7 @@ use leveret_common::text::{counted, thousands};
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
+use rendering::Rendering;
 use source::Source;
 
 use crate::sitemap::Downloader;
@@ -63,6 +65,7 @@ pub struct Enqueue {
     sources: Vec<Source>,
     options: EnqueueOptions,
     downloader: Option<Downloader>,
+    rendering: Rendering,
     /// Every seed goes to the lowest queue, because the crawl's order is not by priority.
     pub flat: bool,
     pub shows_progress: bool,
@@ -98,7 +101,15 @@ impl Enqueue {
             ensure!(!is_seed, "--duplicates would overwrite the seed file {}; name another file", path.display());
         }
         let downloader = options.sitemap.then(|| Downloader::new(site, file)).transpose()?;
-        Ok(Self { sources, options: options.clone(), downloader, flat: false, shows_progress: true, on_begin: None })
+        Ok(Self {
+            sources,
+            options: options.clone(),
+            downloader,
+            rendering: Rendering::new(site, file)?,
+            flat: false,
+            shows_progress: true,
+            on_begin: None,
+        })
     }
 
     /// `signal` ends it early, after what has been sent is confirmed.

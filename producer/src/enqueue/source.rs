@@ -117,6 +117,7 @@ pub(super) fn start(mut job: Enqueue, ignored: Arc<[String]>, bar: ProgressBar) 
     let ((sender, items), ahead, runtime) =
         (mpsc::unbounded_channel(), Arc::new(Semaphore::new(AHEAD)), Handle::current());
     std::thread::spawn(move || {
+        let mut downloader = job.downloader.take();
         let send = |item, size: usize| {
             let places = (1 + size / 1024) as u32;
             let room = ahead.clone().try_acquire_many_owned(places).ok();
@@ -128,7 +129,8 @@ pub(super) fn start(mut job: Enqueue, ignored: Arc<[String]>, bar: ProgressBar) 
             }
         };
         let mut emit = |name: &str, entry| match entry {
-            Entry::Task { task, url, line } => {
+            Entry::Task { mut task, url, line } => {
+                job.rendering.apply(&mut task, &url);
                 trace!(line, "read a seed from {}", printable(name));
                 let size = task.size();
                 send(Item::Seed(Seed { id: task.fingerprint(&url, &ignored), task, url }), size)
@@ -137,7 +139,6 @@ pub(super) fn start(mut job: Enqueue, ignored: Arc<[String]>, bar: ProgressBar) 
             Entry::Invalid { line: 0, cause } => send(Item::Invalid(format!("{}: {cause}", printable(name))), 0),
             Entry::Invalid { line, cause } => send(Item::Invalid(format!("{}:{line}: {cause}", printable(name))), 0),
         };
-        let mut downloader = job.downloader.take();
         for source in job.sources.iter().take_while(|_| !sender.is_closed()) {
             if let Err(error) = source.read(&job, downloader.as_mut(), &bar, &runtime, &mut emit) {
                 let _ = send(Item::Unread(error), 0);

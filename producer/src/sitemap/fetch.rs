@@ -69,6 +69,9 @@ impl Downloader {
                 },
                 Err(FetchError::Local(cause)) => (cause, Duration::ZERO),
                 Err(FetchError::Fatal(cause)) => bail!(cause),
+                Err(FetchError::NoBrowser) => {
+                    bail!("its host's login needs a browser; install Chromium, or see --browser")
+                }
                 Err(FetchError::LoggingIn) => ("another process is logging in".to_owned(), Duration::ZERO),
             };
             if failures == RETRIES {

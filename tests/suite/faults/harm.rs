@@ -36,14 +36,16 @@ pub(super) enum Fault {
     RetryFailed,
     ForeignTasks,
     EndSessions,
+    KillBrowsers,
 }
 
 use Fault::*;
 
 /// Each link carries its own address, and its page gives that back in an item.
-const RULES: &str = "[[extract]]\nfields = { led_by = { meta = 'href' }, is_page = { xpath = 'boolean(/html/body)' } }
+const RULES: &str = "[[render]]\nmatch = '/page/.*[27]1$'
+    [[extract]]\nfields = { led_by = { meta = 'href' }, is_page = { xpath = 'boolean(/html/body)' } }
     [[follow]]\neach = '//a'\ncarry.href = './@href'";
-pub(super) const FAULTS: [Fault; 16] = [
+pub(super) const FAULTS: [Fault; 17] = [
     KillWorker,
     KillProducer,
     KillBroker,
@@ -60,6 +62,7 @@ pub(super) const FAULTS: [Fault; 16] = [
     RetryFailed,
     ForeignTasks,
     EndSessions,
+    KillBrowsers,
 ];
 
 /// The pages below `end` that a page links to: two further on, and an earlier one. The first page opens the front.
@@ -156,10 +159,13 @@ impl Crawl {
             page if is_flaky(page) && hit.nth == 1 => Reply::status(500),
             page => {
                 let pages = links(page, end(page)).map(|link| hit.url(link % HOSTS, format!("/page/{link}")));
-                Reply::links(
+                let mut reply = Reply::links(
                     pages.chain(detours(page)).chain(links_to_healing(page).then(|| format!("/healing/{page}"))),
-                )
-                .after(0.1)
+                );
+                if page % 50 == 21 {
+                    reply.body = [b"<body><script>document.write('", &reply.body[..], b"')</script>"].concat();
+                }
+                reply.after(0.1)
             }
         };
         let door = Arc::<Mutex<Door>>::default();
@@ -201,7 +207,7 @@ impl Crawl {
         let [amqp, redis] = self.relays.each_ref().map(|relay| &relay.url);
         let worker = self.rig.worker(&format!(
             "{MORTAL} --host-rate {host_rate} --concurrency 16 --prefetch {PREFETCH} --save none --rotate-size 8KB \
-             --max-queued 150 --until-done --settle-time 15s --amqp-url {amqp}?heartbeat=3 --redis-url {redis}"
+             --tabs 1 --max-queued 150 --until-done --settle-time 15s --amqp-url {amqp}?heartbeat=3 --redis-url {redis}"
         ));
         self.workers.push(worker);
     }
@@ -257,6 +263,7 @@ impl Crawl {
             }
             WipeRedis => rig.redis(&["FLUSHALL"]),
             EndSessions => self.door.lock().unwrap().session += 1,
+            KillBrowsers => self.workers.iter().for_each(|worker| worker.kill_children("chromium")),
             RestoreRedis => rig.restore_redis(),
             RetryFailed => {
                 // A later restore then finds the failures, and not their retry.

@@ -93,9 +93,9 @@ pub(crate) fn delete_queues(rig: &Rig) {
     let waits = (0..16).map(|power| format!("url_tasks.wait.{}s", 1 << power));
     let ready = (1..=10).map(|level| format!("url_tasks.p{level}"));
     let _ = with_channel(rig, async |channel| {
-        for queue in
-            waits.chain(ready).chain(["url_tasks", "url_tasks.packed", "failed_urls", "url_results"].map(String::from))
-        {
+        for queue in waits.chain(ready).chain(
+            ["url_tasks", "url_tasks.packed", "url_tasks.browser", "failed_urls", "url_results"].map(String::from),
+        ) {
             channel.queue_delete(&rig.queue(&queue), Default::default()).await?;
         }
         Ok(())

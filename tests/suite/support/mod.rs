@@ -69,6 +69,15 @@ pub(crate) fn tool(name: &str) -> Option<PathBuf> {
     found
 }
 
+/// The same for a file or a folder.
+pub(crate) fn is_installed(path: &Path) -> bool {
+    if !path.exists() {
+        assert!(std::env::var_os("CI").is_none(), "{} is not installed", path.display());
+        skipped(&format!("{} is not installed; scripts/test installs it", path.display()));
+    }
+    path.exists()
+}
+
 /// The Python that has the packages of `tests/requirements.txt`.
 pub(crate) fn python() -> Option<PathBuf> {
     tool("warcio").map(|warcio| warcio.with_file_name("python"))

@@ -67,6 +67,20 @@ impl Process {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
+    /// Those that run the program `name`.
+    pub(crate) fn children(&self, name: &str) -> Vec<Pid> {
+        let child = |entry: std::fs::DirEntry| {
+            let stat = std::fs::read_to_string(entry.path().join("stat")).ok()?;
+            let (id, rest) = stat.split_once(&format!(" ({name}) "))?;
+            (rest.split(' ').nth(1)? == self.child.id().to_string()).then(|| Pid::from_raw(id.parse().ok()?))?
+        };
+        std::fs::read_dir("/proc").unwrap().flatten().filter_map(child).collect()
+    }
+
+    pub(crate) fn kill_children(&self, name: &str) {
+        self.children(name).into_iter().for_each(|child| _ = kill_process(child, Signal::KILL));
+    }
+
     /// Closes its input and waits for its end.
     #[track_caller]
     pub(crate) fn wait(mut self) -> Ended {

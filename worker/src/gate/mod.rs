@@ -17,6 +17,9 @@ use tokio::sync::{Notify, mpsc, oneshot};
 
 pub(crate) use rounds::Rounds;
 
+/// Serials from here on belong to no delivery.
+const BESIDE: u64 = 1 << 50;
+
 #[derive(Clone)]
 pub(crate) struct Gate {
     events: mpsc::UnboundedSender<Event>,
@@ -27,6 +30,7 @@ pub(crate) struct Gate {
 struct Shared {
     leases: AtomicU64,
     fleet_size: AtomicU64,
+    beside: AtomicU64,
     /// How many claims of each level have been made.
     arrivals: [AtomicU64; MAX_PRIORITY as usize + 1],
     arrived: Notify,
@@ -94,6 +98,12 @@ impl Gate {
         let _ = self.events.send(Event::Ask(Box::new(Ask { claim, reply, since: now, until: now, loan: None })));
         self.shared.arrived.notify_waiters();
         async { answer.await.map_err(|_| stopped()) }
+    }
+
+    /// One of several that a task has under way at once.
+    pub(crate) fn claim_beside(&self, mut claim: Claim) -> impl Future<Output = Result<Reply>> + use<> {
+        claim.task.serial = BESIDE + self.shared.beside.fetch_add(1, Ordering::Relaxed);
+        self.claim(claim)
     }
 
     fn guard(&self, back: fn() -> Event) -> Guard {

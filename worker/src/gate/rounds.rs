@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use leveret_browser::Browser;
 use leveret_common::store::{
     Answer, HostRound, Limits, Release, Round, RoundReply, SlotReport, Store, Subject, Verdict,
 };
@@ -16,7 +17,7 @@ use tracing::warn;
 
 use super::waiting::{Room, Waiting};
 use super::window::Window;
-use super::{Ask, Event, Gate, Lease, Reply, Slot};
+use super::{Ask, BESIDE, Event, Gate, Lease, Reply, Slot};
 use crate::cpu;
 use crate::options::WorkerOptions;
 
@@ -43,6 +44,7 @@ pub(crate) struct Rounds {
     /// Below zero while tasks that had lent theirs are at work again.
     permits: isize,
     window: Window,
+    browser: Option<Arc<Browser>>,
     /// Tasks that are reading the fleet's robots.txt, before which no other may start.
     kept_places: usize,
     leases: u64,
@@ -75,7 +77,8 @@ impl Rounds {
         store: Store,
         options: &WorkerOptions,
         limits: watch::Receiver<Limits>,
-        builds_trees: bool,
+        is_heavy: bool,
+        browser: Option<Arc<Browser>>,
     ) -> (Self, Gate) {
         let (sender, events) = mpsc::unbounded_channel();
         let gate = Gate { events: sender, shared: Arc::default() };
@@ -90,7 +93,8 @@ impl Rounds {
             run: Run::default(),
             waiting: Waiting::default(),
             permits: options.concurrency as isize,
-            window: Window::new(options.concurrency.into(), cpu::cores(), builds_trees),
+            window: Window::new(options.concurrency.into(), cpu::cores(), is_heavy),
+            browser,
             kept_places: 0,
             leases: 0,
             exclusive: false,
@@ -110,7 +114,11 @@ impl Rounds {
             let now = Instant::now();
             if now >= review_at {
                 review_at = now + REVIEW_EVERY;
-                self.window.adjust(self.free_permits() <= self.window.size / 4, cpu::backlog());
+                let waiting_for_tabs = self.browser.as_ref().map_or(0, |browser| browser.backlog());
+                if waiting_for_tabs > 0 {
+                    self.window.expect_heavy_pages();
+                }
+                self.window.adjust(self.free_permits() <= self.window.size / 4, cpu::backlog() + waiting_for_tabs);
                 for ask in self.waiting.review(now, self.longest_wait()) {
                     self.reply(*ask, Answer::Later, now);
                 }
@@ -266,7 +274,11 @@ impl Rounds {
                 }
                 ask.change(|slot| (slot.ticket, slot.held) = (ticket, true));
                 // Or redirects to one busy host could take up the whole worker.
-                if ask.claim.has_lease && ask.loan.is_none() && self.options.concurrency > 1 {
+                if ask.claim.has_lease
+                    && ask.claim.task.serial < BESIDE
+                    && ask.loan.is_none()
+                    && self.options.concurrency > 1
+                {
                     (self.permits, ask.loan) = (self.permits + 1, Some(self.gate.guard(|| Event::LoanEnded)));
                 }
                 let host = ask.host().map_or("", |host| host);

@@ -14,9 +14,13 @@ pub(super) struct Window {
 
 impl Window {
     /// A worker whose pages are little work always uses all.
-    pub(super) fn new(concurrency: usize, cores: usize, builds_trees: bool) -> Self {
-        let fewest = if builds_trees { concurrency.min(FEWEST * cores) } else { concurrency };
+    pub(super) fn new(concurrency: usize, cores: usize, is_heavy: bool) -> Self {
+        let fewest = if is_heavy { concurrency.min(FEWEST * cores) } else { concurrency };
         Self { size: fewest, fewest, most: concurrency, cores }
+    }
+
+    pub(super) fn expect_heavy_pages(&mut self) {
+        self.fewest = self.most.min(FEWEST * self.cores);
     }
 
     pub(super) fn withheld(&self) -> usize {

@@ -5,11 +5,12 @@ use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use data_encoding::HEXLOWER;
+use data_encoding::{BASE64, HEXLOWER};
 use leveret_common::net::Bucket;
 use leveret_common::record::StoredFile;
 use leveret_common::{Error, Result};
 use leveret_fetch::{Response, Spool};
+use reqwest::header::{CONTENT_TYPE, HeaderValue};
 use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
 use tokio::task::block_in_place;
@@ -32,6 +33,13 @@ pub(crate) struct Files {
 impl Files {
     pub(super) fn new(place: Place, stalls: Stalls) -> Self {
         Self { place, stalls, writers: Semaphore::new(AT_ONCE) }
+    }
+
+    /// Takes a PNG in Base64, and returns its place.
+    pub(crate) async fn store_screenshot(&self, png: &str, url: &Url) -> Result<String> {
+        let headers = [(CONTENT_TYPE, HeaderValue::from_static("image/png"))].into_iter().collect();
+        let png = Response::new(200, headers, BASE64.decode(png.as_bytes()).unwrap_or_default().into());
+        Ok(self.store(&png, url).await?.map(|file| file.place).unwrap_or_default())
     }
 
     /// Ends when the file is safe. `None` for HTML, which stays in its record.

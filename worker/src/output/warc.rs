@@ -21,6 +21,9 @@ use crate::cpu;
 use crate::memory::Memory;
 use crate::options::Compression;
 
+/// Marks what a rendered page has asked for, which is no page of the crawl.
+pub(crate) const PART_FIELD: &str = "Leveret-Part";
+
 /// Adds each exchange for a page to the WARC.
 pub(crate) struct Archive {
     writer: Writer,
@@ -55,7 +58,7 @@ impl Archive {
 
 impl Hook for Archive {
     fn after<'a>(&'a self, request: &'a Request, response: &'a Response) -> Option<BoxFuture<'a, Result<()>>> {
-        let is_page = request.purpose == Purpose::Page && request.target.url.has_host();
+        let is_page = matches!(request.purpose, Purpose::Page | Purpose::Part) && request.target.url.has_host();
         is_page.then(|| Box::pin(self.write(request, response)) as _)
     }
 }
@@ -89,11 +92,12 @@ fn exchange(request: &Request, response: &Response, user_agent: &str, max_body: 
     head.extend(decoded.iter().flat_map(|body| format!("content-length: {}\r\n", body.len()).into_bytes()));
     head.extend(b"\r\n");
     let cut = response.cut_by.map(|cause| format!("WARC-Truncated: {cause}\r\n")).unwrap_or_default();
-    let fields = format!("{target}{cut}Content-Type: application/http;msgtype=response\r\n");
+    let part = if request.purpose == Purpose::Part { format!("{PART_FIELD}: yes\r\n") } else { String::new() };
+    let fields = format!("{target}{cut}{part}Content-Type: application/http;msgtype=response\r\n");
     let records =
         record(Vec::new(), "response", &id, &fields, &head, Some(decoded.as_ref().unwrap_or(&response.body)))?;
 
-    let (method, body) = (request.target.method(request.task), request.target.body(request.task));
+    let (method, body) = (request.target.method(request.task), request.body());
     let mut head = format!("{method} {path} HTTP/1.1\r\nhost: {host}\r\nuser-agent: {user_agent}\r\n");
     if !body.is_empty() || method == "POST" {
         head.extend(request.task.content_type().map(|kind| format!("content-type: {kind}\r\n")));
@@ -101,7 +105,7 @@ fn exchange(request: &Request, response: &Response, user_agent: &str, max_body: 
     }
     head += "\r\n";
     let fields = format!("{target}WARC-Concurrent-To: {id}\r\nContent-Type: application/http;msgtype=request\r\n");
-    let body = body.as_bytes().to_vec().into();
+    let body = body.to_vec().into();
     record(records, "request", &record_id(), &fields, head.as_bytes(), Some(&body))
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::hash::BuildHasher;
 
 use indexmap::IndexMap;
-use leveret_common::task::{MAX_URL_BYTES, host_of};
+use leveret_common::task::{MAX_URL_BYTES, host_of, route_of};
 use url::Url;
 
 use super::fields::Fields;
@@ -158,7 +158,14 @@ impl<'s> Chosen<'s, '_> {
             // The next page of a list is of the same kind.
             let unnamed = if repeat == Repeat::Nothing { "" } else { self.source.page.label };
             let label = rule.label.as_deref().unwrap_or(unnamed).to_owned();
-            Link { url, priority: rule.priority, label, meta: meta.map(|meta| (*meta).to_owned()), repeat }
+            Link {
+                url,
+                priority: rule.priority,
+                label,
+                meta: meta.map(|meta| (*meta).to_owned()),
+                repeat,
+                render: rule.render,
+            }
         };
         (self.links.into_iter().map(link).collect(), self.dropped.into_values().collect())
     }
@@ -166,7 +173,9 @@ impl<'s> Chosen<'s, '_> {
 
 fn web_url(source: &Source, reference: &str) -> Option<Url> {
     let mut url = source.resolve(reference).filter(|url| matches!(url.scheme(), "http" | "https"))?;
-    url.set_fragment(None);
+    if !source.page.limits.keeps_routes || route_of(&url).is_none() {
+        url.set_fragment(None);
+    }
     // A name with no password is a mistyped mail address.
     if url.password().is_none() && !url.username().is_empty() {
         url.set_username("").ok()?;

@@ -13,16 +13,23 @@ pub(crate) struct Limits {
     pub links: usize,
     pub ignores_nofollow: bool,
     pub ignores_traps: bool,
+    /// A link such as `#/cart` is to another page.
+    pub keeps_routes: bool,
     /// Of the processor.
     pub time: Duration,
     memory: usize,
 }
 
 impl Limits {
+    pub(crate) fn keeping_routes(self, keeps_routes: bool) -> Self {
+        Self { keeps_routes, ..self }
+    }
+
     pub(crate) fn new(options: &PageOptions) -> Self {
         Self {
             links: options.max_links,
             ignores_nofollow: options.ignore_nofollow,
+            keeps_routes: false,
             ignores_traps: options.ignore_traps,
             time: options.page_timeout,
             memory: USUAL_MEMORY.max(options.memory_budget as usize),
@@ -48,6 +55,13 @@ impl Limits {
 impl Default for Limits {
     fn default() -> Self {
         let time = Duration::from_secs(600);
-        Self { links: 10_000, ignores_nofollow: false, ignores_traps: false, time, memory: USUAL_MEMORY }
+        Self {
+            links: 10_000,
+            ignores_nofollow: false,
+            ignores_traps: false,
+            keeps_routes: false,
+            time,
+            memory: USUAL_MEMORY,
+        }
     }
 }

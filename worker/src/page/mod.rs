@@ -34,6 +34,7 @@ use std::mem::take;
 use std::sync::Arc;
 
 use leveret_common::record::{Article, Failure, Item, Reason};
+use leveret_common::task::Render;
 use leveret_common::text::thousands;
 use leveret_markup::text;
 use serde_json::Value;
@@ -89,13 +90,14 @@ pub(crate) struct Wants {
 
 #[derive(Debug)]
 pub(crate) struct Link {
-    /// It has no fragment.
+    /// It has no fragment, unless that is a route.
     pub url: Url,
     pub priority: u8,
     pub label: String,
     /// `None` leaves it the page's own.
     pub meta: Option<Box<RawValue>>,
     pub repeat: Repeat,
+    pub render: Option<Render>,
 }
 
 /// What a link to the next page of an API keeps of the request for this one.

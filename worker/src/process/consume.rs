@@ -60,6 +60,9 @@ impl Consumer {
                 closed.insert(opened?)
             }
         };
+        if self.pipeline.renderer.browser.is_some() {
+            subscription.consume(Queue::Browser, self.pipeline.options.concurrency).await?;
+        }
         for level in (0..=MAX_PRIORITY).rev() {
             subscription.consume(Queue::Ready(level), self.pipeline.options.prefetch()).await?;
         }

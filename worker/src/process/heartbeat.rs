@@ -37,6 +37,7 @@ pub(super) struct Vitals {
     pub stats: Arc<Stats>,
     pub gate: Gate,
     pub stalls: Stalls,
+    pub has_browser: bool,
 }
 
 pub(super) struct Heartbeat {
@@ -62,7 +63,7 @@ impl Heartbeat {
     pub(super) fn new(store: Store, vitals: Vitals, recaller: Recaller, member: Member, own_limits: OwnLimits) -> Self {
         let now = Instant::now();
         Self {
-            report: Report { id: member.id.clone(), ..Report::default() },
+            report: Report { id: member.id.clone(), browser: vitals.has_browser, ..Report::default() },
             file_changed: own_limits.file.metadata().and_then(|file| file.modified()).ok(),
             ended: [(now, 0)].into(),
             started: now,
@@ -146,7 +147,8 @@ impl Heartbeat {
     }
 
     fn update_report(&mut self) {
-        let (Vitals { control, stats, gate, stalls }, report, now) = (&self.vitals, &mut self.report, Instant::now());
+        let (Vitals { control, stats, gate, stalls, .. }, report, now) =
+            (&self.vitals, &mut self.report, Instant::now());
         // In this order, a delivery that slips between the two reads shows in the count that is compared.
         let (held, received) = (stats.held.load(Relaxed), stats.received.load(Relaxed));
         if held > 0 || received != report.received || report.held > 0 {

@@ -73,7 +73,7 @@ pub async fn run(
         return Ok(Exit { reason: ExitReason::Signal, fetched: 0, skipped: 0, failed: 0, requests: 0, items: 0 });
     };
     let (pipeline, rounds, mut heartbeat) = started?;
-    let Pipeline { visitor, scraper, crawl, options, control, stats, .. } = &*pipeline;
+    let Pipeline { visitor, renderer, scraper, crawl, options, control, stats, .. } = &*pipeline;
     let _rounds = spawn(control, rounds.run());
     let _watch = spawn(control, watch::watch(crawl.clone(), options.clone(), control.clone(), stats.clone(), seeded));
     let mut consuming = spawn(control, Consumer::new(pipeline.clone()).run());
@@ -98,7 +98,7 @@ pub async fn run(
         heartbeat.leave().await
     };
     let _ = timeout(GOODBYE_TIME, goodbye).await;
-    scraper.close().await;
+    tokio::join!(scraper.close(), renderer.close());
     let [fetched, skipped, failed] = stats.outcomes();
     if scraper.is_itemized() && fetched > 0 && stats.items.load(Relaxed) == 0 && !is_summed_up {
         warn!("no page gave an item; check the rules' `on` and `match` with `leveret try`");
@@ -122,7 +122,7 @@ async fn start(plan: Plan, crawl: Crawl) -> Result<(Arc<Pipeline>, Rounds, Heart
     let member = join::join(&plan, &crawl, id).await?;
     plan.joined.cancel();
 
-    let Plan { options, mut fetcher, scraper, user_agent, places, limits, .. } = plan;
+    let Plan { options, mut fetcher, renderer, scraper, user_agent, places, limits, .. } = plan;
     let (options, stats) = (Arc::new(options), Arc::<Stats>::default());
     let control = Arc::new(Control::new(member.limits.clone(), options.max_requests));
     let (publisher, memory) = (Publisher::start(&crawl.broker), Memory::new(options.page.memory_budget));
@@ -131,11 +131,18 @@ async fn start(plan: Plan, crawl: Crawl) -> Result<(Arc<Pipeline>, Rounds, Heart
         fetcher.add_hook(archive);
     }
     fetcher.share(crawl.store.clone());
-    let (rounds, gate) = Rounds::new(crawl.store.clone(), &options, control.limits.subscribe(), scraper.builds_trees());
+    let is_heavy = scraper.builds_trees() || renderer.is_set() || member.limits.render.is_some();
+    let (rounds, gate) =
+        Rounds::new(crawl.store.clone(), &options, control.limits.subscribe(), is_heavy, renderer.browser.clone());
     info!(id = %member.id, output = %options.output, "worker started");
 
-    let vitals =
-        Vitals { control: control.clone(), stats: stats.clone(), gate: gate.clone(), stalls: outputs.stalls.clone() };
+    let vitals = Vitals {
+        control: control.clone(),
+        stats: stats.clone(),
+        gate: gate.clone(),
+        stalls: outputs.stalls.clone(),
+        has_browser: renderer.browser.is_some(),
+    };
     let recaller = Recaller { broker: crawl.broker.clone(), publisher: publisher.clone(), order: options.order };
     let mut heartbeat = Heartbeat::new(crawl.store.clone(), vitals, recaller, member, limits);
     // A worker that joins a paused crawl must know so before it takes a task.
@@ -143,7 +150,7 @@ async fn start(plan: Plan, crawl: Crawl) -> Result<(Arc<Pipeline>, Rounds, Heart
 
     let backlog = Backlog::new(&crawl, publisher.clone(), &options);
     let links = Links::start(&crawl, backlog.clone(), &options, stats.clone());
-    let (robots, answered) = (Robots::new(crawl.store.clone()), AnsweredPages::new());
+    let (robots, answered) = (Robots::new(Some(crawl.store.clone())), AnsweredPages::new());
     let visitor = Visitor {
         fetcher,
         gate,
@@ -155,8 +162,20 @@ async fn start(plan: Plan, crawl: Crawl) -> Result<(Arc<Pipeline>, Rounds, Heart
         control: control.clone(),
         stats: stats.clone(),
     };
-    let pipeline =
-        Pipeline { visitor, scraper, links, backlog, outputs, memory, publisher, crawl, options, control, stats };
+    let pipeline = Pipeline {
+        visitor,
+        renderer,
+        scraper,
+        links,
+        backlog,
+        outputs,
+        memory,
+        publisher,
+        crawl,
+        options,
+        control,
+        stats,
+    };
     Ok((Arc::new(pipeline), rounds, heartbeat))
 }
 

@@ -27,7 +27,8 @@ const ENTRY_BYTES: usize = 200;
 type Entry = (Arc<RobotsRules>, Instant);
 
 pub(crate) struct Robots {
-    store: Store,
+    /// `try` has no fleet.
+    store: Option<Store>,
     cache: Cache<String, Entry, BySize>,
 }
 
@@ -47,7 +48,7 @@ pub(crate) fn origin(url: &Url) -> String {
 }
 
 impl Robots {
-    pub(crate) fn new(store: Store) -> Self {
+    pub(crate) fn new(store: Option<Store>) -> Self {
         let mut options = OptionsBuilder::new();
         let options = options.shards(1).estimated_items_capacity(10_000).weight_capacity(CACHE_BYTES).build();
         let options = options.expect("both capacities are set");
@@ -69,15 +70,19 @@ impl Robots {
         if let Some(rules) = self.get(origin) {
             return Ok(Some(rules));
         }
-        let Some((json, time)) = self.store.robots(origin).await? else { return Ok(None) };
+        let Some(store) = &self.store else { return Ok(None) };
+        let Some((json, time)) = store.robots(origin).await? else { return Ok(None) };
         match serde_json::from_slice(&json) {
             Ok(rules) => Ok(Some(self.remember(origin, rules, time))),
-            Err(_) => self.store.drop_robots(origin).await.map(|()| None),
+            Err(_) => store.drop_robots(origin).await.map(|()| None),
         }
     }
 
     pub(crate) async fn share(&self, origin: &str, rules: RobotsRules) -> Result<Arc<RobotsRules>> {
-        let time = self.store.keep_robots(origin, &serde_json::to_vec(&rules).unwrap_or_default()).await?;
+        let time = match &self.store {
+            Some(store) => store.keep_robots(origin, &serde_json::to_vec(&rules).unwrap_or_default()).await?,
+            None => Duration::from_secs(3600),
+        };
         Ok(self.remember(origin, rules, time))
     }
 }

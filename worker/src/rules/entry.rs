@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use leveret_common::settings::SettingsFile;
-use leveret_common::task::MAX_PRIORITY;
+use leveret_common::task::{MAX_PRIORITY, Render};
 use leveret_common::text::{excerpt, nearest, printable};
 use regex::Regex;
 use serde_json::Value;
@@ -64,6 +64,10 @@ impl<'f> Entry<'f> {
             .scalar()
             .and_then(|value| value.as_bool())
             .ok_or_else(|| self.error("must be true or false"))
+    }
+
+    pub(super) fn render(&self) -> Result<Render> {
+        self.node.get_ref().scalar().and_then(Render::of).ok_or_else(|| self.error(Render::EXPECTED))
     }
 
     pub(super) fn priority(&self) -> Result<u8> {

@@ -11,13 +11,14 @@ use toml::Spanned;
 use super::entry::Entry;
 use super::field::{Field, Origin, fields};
 use super::lookup::{Lookup, Query, Surroundings, Within};
+use super::render::{RENDER_KEYS, RenderRule};
 use super::setting::Setting;
 use super::{ExtractRule, FollowRule, Leads, Rules};
 
 #[rustfmt::skip]
-const FOLLOW_KEYS: [&str; 18] = [
+const FOLLOW_KEYS: [&str; 19] = [
     "select", "xpath", "json", "jsonld", "each", "carry", "url", "param", "step", "start", "link_header",
-    "match", "deny", "domains", "priority", "label", "on", "nofollow",
+    "match", "deny", "domains", "priority", "label", "on", "nofollow", "render",
 ];
 const EXTRACT_KEYS: [&str; 7] = ["name", "on", "match", "each", "json", "jsonld", "fields"];
 
@@ -25,8 +26,17 @@ const EXTRACT_KEYS: [&str; 7] = ["name", "on", "match", "each", "json", "jsonld"
 struct Sections {
     follow: Option<Spanned<Setting>>,
     extract: Option<Spanned<Setting>>,
+    render: Option<Spanned<Setting>>,
     #[serde(default)]
     namespaces: Namespaces,
+}
+
+impl Sections {
+    fn renders<'f>(&'f self, file: &'f SettingsFile) -> Result<Vec<Entry<'f>>> {
+        file.check_keys(&["render"], &RENDER_KEYS)?;
+        // A plain value is the option `--render`.
+        tables(file, "render", self.render.as_ref().filter(|node| node.get_ref().scalar().is_none()))
+    }
 }
 
 impl Rules {
@@ -36,8 +46,8 @@ impl Rules {
         file.check_keys(&["extract"], &EXTRACT_KEYS)?;
         let sections: Sections = file.read()?;
         let is_switch = |node: &Spanned<Setting>| node.get_ref().scalar().is_some_and(|value| value.is_boolean());
-        let follow_section = sections.follow.filter(|node| !is_switch(node));
-        let follows = tables(file, "follow", follow_section.as_ref())?;
+        let follow_section = sections.follow.as_ref().filter(|node| !is_switch(node));
+        let follows = tables(file, "follow", follow_section)?;
         let extracts = tables(file, "extract", sections.extract.as_ref())?;
         let page = Surroundings::page(&sections.namespaces);
 
@@ -53,22 +63,29 @@ impl Rules {
             digest["follow"] = json!([{}]);
         }
         let extract = extracts.iter().map(|rule| extract_rule(rule, page)).collect::<Result<_>>()?;
-        Ok(Self { follow: follow_rules, extract, digest: digest.to_string() })
+        let renders = sections.renders(file)?;
+        if !renders.is_empty() {
+            digest["render"] = json!(canonical(&renders));
+        }
+        let render = renders.iter().map(RenderRule::new).collect::<Result<_>>()?;
+        Ok(Self { follow: follow_rules, extract, render, digest: digest.to_string() })
     }
 
-    /// One rule with one field, which lists all that a selector picks. The file gives only its namespaces.
+    /// One rule with one field, which lists all that a selector picks. The file gives only its namespaces and render rules.
     pub(crate) fn selecting(file: &SettingsFile, selector: &str, is_xpath: bool) -> Result<Self> {
-        let Sections { namespaces, .. } = file.read()?;
+        let sections: Sections = file.read()?;
+        let (namespaces, render) =
+            (&sections.namespaces, sections.renders(file)?.iter().map(RenderRule::new).collect::<Result<_>>()?);
         let query = if is_xpath {
-            Selector::xpath(selector, &namespaces).map(Query::Markup)
+            Selector::xpath(selector, namespaces).map(Query::Markup)
         } else {
-            Query::parse(selector, &namespaces)
+            Query::parse(selector, namespaces)
         };
         let query = query.map_err(|expected| anyhow!("\"{}\" is not {}", excerpt(selector), printable(&expected)))?;
         let origin = Origin::Selected(Lookup { query, within: Within::Scope, is_of_page: true });
         let fields = vec![Field { all: true, ..Field::new("selected", origin) }];
         let rule = ExtractRule { name: None, on: None, matches: Vec::new(), each: None, fields };
-        Ok(Self { extract: vec![rule], ..Self::default() })
+        Ok(Self { extract: vec![rule], render, ..Self::default() })
     }
 }
 
@@ -101,6 +118,7 @@ fn follow_rule(rule: &Entry, position: usize, page: Surroundings) -> Result<Foll
         deny: rule.list("deny", Entry::regex)?,
         domains: rule.list("domains", Entry::domain)?,
         ignores_nofollow: rule.optional("nofollow", Entry::switch)? == Some(false),
+        render: rule.optional("render", Entry::render)?,
         position,
     })
 }

@@ -1,27 +1,30 @@
-//! The `[[follow]]` and `[[extract]]` rules of the settings file, checked and compiled. `page` applies them.
+//! The `[[follow]]`, `[[extract]]` and `[[render]]` rules of the settings file, checked and compiled.
 
 mod entry;
 mod field;
 mod load;
 mod lookup;
+mod render;
 mod setting;
 #[cfg(test)]
 mod tests;
 
 use std::cmp::Reverse;
 
-use leveret_common::task::host_of;
+use leveret_common::task::{Render, host_of};
 use regex::Regex;
 use url::Url;
 
 pub(crate) use self::field::{DateForm, DateOrder, Field, Kind, Origin};
 pub(crate) use self::lookup::{Lookup, Query, Within};
+pub(crate) use self::render::RenderRule;
 
 #[derive(Default)]
 pub(crate) struct Rules {
     /// `--follow` with no rules is one rule with no keys.
     pub follow: Vec<FollowRule>,
     pub extract: Vec<ExtractRule>,
+    pub render: Vec<RenderRule>,
     digest: String,
 }
 
@@ -32,6 +35,10 @@ impl Rules {
 
     pub(crate) fn extracts(&self) -> bool {
         !self.extract.is_empty()
+    }
+
+    pub(crate) fn renders(&self) -> bool {
+        !self.render.is_empty() || self.follow.iter().any(|rule| rule.render.is_some_and(Render::is_on))
     }
 
     /// Whether any rule looks into a page with a selector or a path.
@@ -76,6 +83,7 @@ pub(crate) struct FollowRule {
     pub carry: Vec<Field>,
     pub priority: u8,
     pub label: Option<String>,
+    pub render: Option<Render>,
     pub ignores_nofollow: bool,
     matches: Vec<Regex>,
     deny: Vec<Regex>,

@@ -3,6 +3,7 @@
 mod owned;
 mod pdf;
 mod record;
+mod rendering;
 
 use std::mem::take;
 use std::sync::Arc;
@@ -13,11 +14,13 @@ use std::time::Duration;
 use anyhow::ensure;
 use leveret_common::Error;
 use leveret_common::record::{Failure, Reason, Record, StoredFile};
+use leveret_common::task::{Render, route_of};
 use leveret_common::text::without_user;
 use leveret_fetch::{FetchError, Response};
 use url::Url;
 
 use self::owned::OwnedPage;
+pub(crate) use self::rendering::{Rendering, Requested};
 use crate::cpu::{self, When};
 use crate::found::Found;
 use crate::handler::{Fault, FaultKind, Handler, Parser};
@@ -56,6 +59,15 @@ pub(crate) struct Fetched<'a> {
     pub response: &'a Response,
     /// Where `--files` has put the body.
     pub file: Option<&'a StoredFile>,
+    pub rendering: Option<&'a Rendering>,
+    /// A browser is to be had for its links, whether or not this page needed one.
+    pub may_render: bool,
+}
+
+impl<'a> Fetched<'a> {
+    pub(crate) fn plain(job: &'a Job, response: &'a Response) -> Self {
+        Self { job, response, file: None, rendering: None, may_render: false }
+    }
 }
 
 /// What a page gave.
@@ -150,6 +162,23 @@ impl Scraper {
         4 * size + tree + links * Found::BYTES
     }
 
+    fn page<'a>(&self, fetched: Fetched<'a>, url: &'a Url, link_header: Option<&'a str>, body: &'a [u8]) -> Page<'a> {
+        let Fetched { job, response, may_render, .. } = fetched;
+        Page {
+            url,
+            content_type: response.header("content-type"),
+            robots_tag: response.robots_tag.as_deref(),
+            link_header,
+            body,
+            sent: &job.task.body,
+            meta: job.task.meta.as_deref(),
+            label: &job.task.label,
+            scope: job.scope(),
+            limits: self.limits.keeping_routes(may_render || self.rules.renders()),
+            follow: self.max_depth.is_none_or(|most| job.stamp.depth < most),
+        }
+    }
+
     /// Applies the rules and then the user's parser. `notes` are filled in even if the page fails. `shape` gives the
     /// record its form while the page that it borrows from is at hand.
     pub(crate) async fn scrape<T>(
@@ -158,7 +187,7 @@ impl Scraper {
         notes: &mut Notes,
         shape: impl FnOnce(&Record) -> T,
     ) -> Result<Findings<T>, Stop> {
-        let (Fetched { job, response, file }, size) = (fetched, self.readable(fetched));
+        let (Fetched { job, response, file, rendering, .. }, size) = (fetched, self.readable(fetched));
         let is_large = size > SMALL_BYTES;
         let read = || if size == 0 { Ok(Arc::default()) } else { response.body.shared() };
         let body = cpu::run_if(is_large, read).await.map_err(FetchError::spool)?;
@@ -166,19 +195,7 @@ impl Scraper {
         let url = &job.target.url;
         let bare = url.password().and_then(|_| Url::parse(&without_user(url.as_str())).ok());
         let link_header = self.rules.follows().then(|| response.joined("link", ", ")).flatten();
-        let page = Page {
-            url: bare.as_ref().unwrap_or(url),
-            content_type: response.header("content-type"),
-            robots_tag: response.robots_tag.as_deref(),
-            link_header: link_header.as_deref(),
-            body: &body,
-            sent: &job.task.body,
-            meta: job.task.meta.as_deref(),
-            label: &job.task.label,
-            scope: job.scope(),
-            limits: self.limits,
-            follow: self.max_depth.is_none_or(|most| job.stamp.depth < most),
-        };
+        let page = self.page(fetched, bare.as_ref().unwrap_or(url), link_header.as_deref(), &body);
         let number = self.pages.fetch_add(1, Relaxed);
         let examined = self.parser.is_none() && (number < ALL_EXAMINED || number.is_multiple_of(ALL_EXAMINED));
         let wants = Wants { body: self.saves.body || self.parser.is_some(), examined, ..self.saves };
@@ -190,6 +207,7 @@ impl Scraper {
             page::parse(&page, &self.rules, wants)
         };
         *notes = parsed.take_notes();
+        rendering.inspect(|rendering| rendering.add_to(notes));
         if let Some(failure) = failure {
             return Err(Stop::for_good(failure));
         }
@@ -210,6 +228,9 @@ impl Scraper {
             } else {
                 notes.drop_for_depth(tasks.iter().map(|task| &task.url));
             }
+        }
+        for found in found.iter_mut().filter(|found| page.limits.keeps_routes && route_of(&found.url).is_some()) {
+            found.task.render.get_or_insert(Render::Always);
         }
         let body = (self.saves.body && file.is_none()).then_some(&body[..]);
         let record =

@@ -42,6 +42,9 @@ impl Scraper {
             items: &[],
             itemized: self.is_itemized(),
             v: RECORD_FORMAT,
+            rendered: false,
+            captured: None,
+            screenshot: None,
             headers: None,
             links: None,
             text: None,
@@ -69,13 +72,16 @@ impl Scraper {
         parsed: &'a Parsed,
         body: Option<&'a [u8]>,
     ) -> Record<'a> {
-        let Fetched { job, response, file } = page;
+        let Fetched { job, response, file, rendering, .. } = page;
         let header =
             |name: &reqwest::header::HeaderName| (name.to_string(), response.joined(name.as_str(), ", ").into());
         Record {
             status: Some(response.status),
             content_type: response.header("content-type"),
             bytes: response.body.len(),
+            rendered: rendering.is_some(),
+            captured: rendering.and_then(|rendering| rendering.captured.as_deref()),
+            screenshot: rendering.and_then(|rendering| rendering.screenshot.as_deref()),
             title: parsed.title.as_deref(),
             items: &parsed.items,
             headers: self.saves_headers.then(|| response.headers.keys().map(header).collect()),

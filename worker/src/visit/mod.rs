@@ -1,6 +1,7 @@
 //! Takes a task from its first claim to its final response. Each request, for robots.txt or after a redirect too,
 //! passes the guard and waits for a slot of the host that it goes to.
 
+mod beside;
 mod check;
 mod groups;
 mod robots_txt;
@@ -182,7 +183,11 @@ impl Visitor {
     }
 
     /// Sends one request in its slot, and notes there how it went. Also returns the pause that the host asked for.
-    async fn send(&self, request: &Request<'_>, slot: &mut Option<Slot>) -> Result<(Response, Duration), FetchError> {
+    pub(crate) async fn send(
+        &self,
+        request: &Request<'_>,
+        slot: &mut Option<Slot>,
+    ) -> Result<(Response, Duration), FetchError> {
         if let Some(slot) = slot.as_ref().filter(|slot| slot.start > Instant::now()) {
             tokio::time::sleep_until(slot.start.into()).await;
         }

@@ -29,7 +29,10 @@ impl Targets {
     /// waits to hear whether `to` is a page, or a check that sends each visitor back.
     pub(crate) async fn claim(&self, job: &mut Job, from: &Url, to: &Url, may_return: bool) -> Result<(), Stop> {
         let waits = std::mem::take(&mut job.target.hop.waits);
-        let Some(crawl) = self.crawl.as_ref().filter(|_| job.target.method(&job.task) == "GET") else { return Ok(()) };
+        let Some(crawl) = self.crawl.as_ref().filter(|_| job.target.method(&job.task) == "GET" && !job.is_route())
+        else {
+            return Ok(());
+        };
         let key = |url: &Url| crawl.fingerprint(&Task::default(), url).into();
         let task = job.stamp.ledger_key(job.task.force).into();
         let (from, target) = (key(from), key(to));

@@ -41,6 +41,7 @@ fn the_example_rules_read_the_example_shop() {
     let mut queue = VecDeque::from([Link {
         url: URL.join("/").unwrap(),
         priority: 0,
+        render: None,
         label: String::new(),
         meta: None,
         repeat: Repeat::Nothing,
