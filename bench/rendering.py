@@ -89,13 +89,17 @@ def main() -> None:
         for modes, folder, pages in (pairs[part] for part in parts if part in pairs):
             runs = [[crawl(stage, mode, folder, pages) for mode in modes] for _ in range(options.runs)]
             for mode, rates in zip(modes, zip(*runs, strict=True), strict=True):
-                print(f"/{folder}/ {mode:7} {statistics.median(rates):6.1f} pages/s  runs:", *(f"{r:.1f}" for r in rates))
+                print(
+                    f"/{folder}/ {mode:7} {statistics.median(rates):6.1f} pages/s  runs:", *(f"{r:.1f}" for r in rates)
+                )
         if "memory" in parts:
             samples: list[tuple[int, float]] = []
             crawl(stage, "always", "app", 2000, samples)
             for first in range(0, 2000, 250):
                 sizes = [size for done, size in samples if first < done <= first + 250]
-                print(f"pages {first:4} to {first + 250:4}: {statistics.median(sizes):4.0f} MB, at most {max(sizes):4.0f}")
+                print(
+                    f"pages {first:4} to {first + 250:4}: {statistics.median(sizes):4.0f} MB, at most {max(sizes):4.0f}"
+                )
 
 
 if __name__ == "__main__":

@@ -6,9 +6,11 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use leveret_common::settings::{Global, SettingsFile, SiteOptions};
-use leveret_operator::{Bounds, DashboardOptions, DropOptions, ExportOptions, FailedCommand, RedoOptions};
-use leveret_producer::{EnqueueOptions, FeedOptions};
-use leveret_worker::{PageOptions, Probe, WorkerOptions};
+use leveret_operator::{
+    Bounds, ChangesOptions, DashboardOptions, DropOptions, ExportOptions, FailedCommand, RedoOptions,
+};
+use leveret_producer::{EnqueueOptions, FeedOptions, RecrawlOptions};
+use leveret_worker::{PageOptions, Probe, ReplayOptions, WorkerOptions};
 
 use crate::logging::LogOptions;
 use crate::remembered::Remembered;
@@ -40,6 +42,11 @@ pub(crate) enum Command {
         /// A file, a URL, or - for stdin
         #[arg(value_name = "SEED")]
         seeds: Vec<String>,
+        /// Start the next run with the pages in --output too, and ask each site only for what has changed
+        #[arg(long, help_heading = "Crawling again")]
+        recrawl: bool,
+        #[command(flatten)]
+        again: RecrawlOptions,
         #[command(flatten)]
         enqueue: EnqueueOptions,
         #[command(flatten)]
@@ -59,6 +66,25 @@ pub(crate) enum Command {
         #[command(flatten)]
         site: SiteOptions,
     },
+    /// Start the next run from earlier results, asking each site only for what has changed
+    Recrawl {
+        /// Folders of results, single files, or s3://BUCKET/PREFIX
+        #[arg(value_name = "SOURCE", default_value = "results")]
+        sources: Vec<String>,
+        /// A file, a URL, or - for stdin, with further seeds; repeat it for more
+        #[arg(long, value_name = "SEED")]
+        seed: Vec<String>,
+        #[command(flatten)]
+        again: RecrawlOptions,
+        #[command(flatten)]
+        enqueue: EnqueueOptions,
+        #[command(flatten)]
+        site: SiteOptions,
+    },
+    /// List the rows that were added, changed and removed between two runs
+    Changes(ChangesOptions),
+    /// Run today's rules or parser on stored bodies or WARC files, with no network and no services
+    Replay(ReplayOptions),
     /// Run one worker; start as many as you like
     Worker {
         #[command(flatten)]
@@ -145,6 +171,11 @@ pub(crate) enum Command {
     Feed(FeedOptions),
     /// Run the schedule in the settings file
     Beat {
+        /// Where a scheduled recrawl finds the results
+        #[arg(value_name = "SOURCE", default_value = "results")]
+        sources: Vec<String>,
+        #[command(flatten)]
+        again: RecrawlOptions,
         #[command(flatten)]
         enqueue: EnqueueOptions,
         #[command(flatten)]
@@ -236,9 +267,12 @@ fn sources_from_output(command: clap::Command) -> clap::Command {
     let from_file = output.and_then(|output| output.get_default_values().first()?.to_str().map(String::from));
     let place = std::env::var("LEVERET_OUTPUT").ok().or(from_file);
     match place.filter(|place| place != "-" && place != "amqp" && !place.starts_with("redis:")) {
-        Some(place) => ["export", "audit", "runs", "redo"].into_iter().fold(command, |command, name| {
-            command.mut_subcommand(name, |reader| reader.mut_arg("sources", |one| one.default_value(place.clone())))
-        }),
+        Some(place) => ["export", "audit", "runs", "redo", "recrawl", "changes", "replay", "beat"].into_iter().fold(
+            command,
+            |command, name| {
+                command.mut_subcommand(name, |reader| reader.mut_arg("sources", |one| one.default_value(place.clone())))
+            },
+        ),
         None => command,
     }
 }

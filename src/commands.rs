@@ -9,8 +9,8 @@ use leveret_common::checkup::Finding;
 use leveret_common::services::{FOLDER, Program, Services};
 use leveret_common::settings::Global;
 use leveret_common::text::without_password;
-use leveret_operator::{self as operator, Format, Steer};
-use leveret_producer::{Enqueue, Schedule};
+use leveret_operator::{self as operator, Changes, Format, Steer};
+use leveret_producer::{Enqueue, Recrawl, Schedule};
 use leveret_worker::{Handler, Plan, Trier};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
@@ -19,6 +19,7 @@ use tracing::{info, warn};
 use crate::cli::{Cli, Command, Invocation, QueueCommand};
 use crate::connect::{Need, at_rest, forget_rest, with_crawl};
 use crate::exit::{Usage, usage};
+use crate::remembered::Remembered;
 use crate::{signals, trial};
 
 pub(crate) async fn run(
@@ -35,17 +36,31 @@ pub(crate) async fn run(
     match command {
         Command::Crawl { .. } => unreachable!("it was handled above"),
         Command::Enqueue { seeds, enqueue, site } => {
-            let (job, signal) = (Enqueue::new(&seeds, &enqueue, &site, &file)?, watch_signals()?);
-            let enqueued = with_crawl(global, Need::Both, async |crawl| job.run(crawl, &signal).await).await?;
-            format.show(&enqueued, || enqueued.summary())?;
-            enqueued.advice().inspect(|advice| warn!("{advice}"));
-            return Ok(enqueued.is_whole());
+            return produce(Enqueue::new(&seeds, &enqueue, &site, &file)?, global, watch_signals()?).await;
         }
+        Command::Recrawl { sources, seed, again, enqueue, site } => {
+            let mut job = Enqueue::new(&seed, &enqueue, &site, &file)?
+                .recrawling(Recrawl { sources, options: again })
+                .map_err(usage)?;
+            // A bare `crawl` in this folder then works on it with the last run's options.
+            let name = global.name.clone();
+            job.on_begin = Some(Box::new(move |run| {
+                Remembered::load(name.as_deref()).ok().flatten().inspect(|earlier| earlier.save(name.as_deref(), run));
+            }));
+            return produce(job, global, watch_signals()?).await;
+        }
+        Command::Changes(options) => {
+            let changes = Changes::find(options, global.name.as_deref()).await?;
+            let global = &Global { name: changes.crawl().or(global.name.clone()), ..global.clone() };
+            let to_go = with_crawl(global, Need::RedisToRead, async |crawl| changes.to_go(crawl).await).await.ok();
+            return tokio::task::block_in_place(|| changes.write(to_go));
+        }
+        Command::Replay(options) => return crate::replay::run(options, global, &file, handler).await,
         Command::Worker { worker, site, bounds } => {
             let (plan, signal) =
                 (Plan::new(&worker, &site, global, &file, handler).await.map_err(usage)?, watch_signals()?);
             return with_crawl(global, Need::Both, async |crawl| {
-                crate::crawl::work(crawl, plan, &bounds, signal).await
+                crate::crawl::work(crawl, plan, &worker, &bounds, signal).await
             })
             .await;
         }
@@ -121,8 +136,11 @@ pub(crate) async fn run(
             }
             info!(reason = %fed.reason, read = fed.read, enqueued = fed.enqueued, duplicates = fed.duplicates, invalid = fed.invalid, "feed exits");
         }
-        Command::Beat { enqueue, site } => {
-            let (schedule, signal) = (Schedule::load(&file, &enqueue, &site).map_err(usage)?, watch_signals()?);
+        Command::Beat { sources, again, enqueue, site } => {
+            let (schedule, signal) = (
+                Schedule::load(&file, &enqueue, &Recrawl { sources, options: again }, &site).map_err(usage)?,
+                watch_signals()?,
+            );
             with_crawl(global, Need::Both, async |crawl| schedule.run(crawl, &signal).await).await?;
         }
         Command::Dashboard(options) => {
@@ -149,6 +167,13 @@ pub(crate) async fn run(
         }
     }
     Ok(true)
+}
+
+async fn produce(job: Enqueue, global: &Global, signal: CancellationToken) -> Result<bool> {
+    let enqueued = with_crawl(global, Need::Both, async |crawl| job.run(crawl, &signal).await).await?;
+    Format::of(global).show(&enqueued, || enqueued.summary())?;
+    enqueued.advice().inspect(|advice| warn!("{advice}"));
+    Ok(enqueued.is_whole())
 }
 
 async fn examine(global: &Global, plan: Result<Plan>, redis_holds_results: bool) -> Vec<Finding> {

@@ -8,8 +8,8 @@ use leveret_common::task::Run;
 use leveret_common::text::printable;
 use leveret_common::{Crawl, losses};
 use leveret_operator::{Bounds, Format, Status, say};
-use leveret_producer::{Enqueue, Enqueued};
-use leveret_worker::{Exit, ExitReason, Handler, Order, Plan};
+use leveret_producer::{Enqueue, Enqueued, Recrawl};
+use leveret_worker::{Exit, ExitReason, Handler, Order, Plan, WorkerOptions};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 use tracing::{error, info, warn};
@@ -18,7 +18,7 @@ use crate::cli::{self, Cli, Command, Invocation};
 use crate::connect::{Need, is_fresh_folder, with_crawl};
 use crate::exit::{OutOfBounds, Usage, usage};
 use crate::remembered::Remembered;
-use crate::signals;
+use crate::{on_finish, signals};
 
 /// A seed file that is read within this time is whole before the first request, so its priorities hold exactly.
 const HEAD_START: Duration = Duration::from_secs(3);
@@ -30,8 +30,21 @@ struct Crawled {
 }
 
 /// Returns false if the crawl has finished, and the broker deleted a part of it.
-pub(crate) async fn work(crawl: &Crawl, plan: Plan, bounds: &Bounds, signal: CancellationToken) -> Result<bool> {
-    let exit = leveret_worker::run(plan, crawl, signal, None).await?;
+pub(crate) async fn work(
+    crawl: &Crawl,
+    plan: Plan,
+    options: &WorkerOptions,
+    bounds: &Bounds,
+    signal: CancellationToken,
+) -> Result<bool> {
+    let (working, command) = (leveret_worker::run(plan, crawl, signal, None), options.on_finish.as_deref());
+    let exit = match command.filter(|_| !options.until_done) {
+        Some(command) => {
+            tokio::select! { exit = working => exit?, never = on_finish::watch(crawl, command) => match never {} }
+        }
+        None => working.await?,
+    };
+    let announced = announce(crawl, command, &exit).await;
     let survey = if exit.reason == ExitReason::Finished { crawl.store.survey().await.ok() } else { None };
     let losses = survey.and_then(|survey| losses::explain(survey.missing, survey.missing_letters));
     losses.iter().for_each(|losses| error!("{losses}"));
@@ -39,7 +52,16 @@ pub(crate) async fn work(crawl: &Crawl, plan: Plan, bounds: &Bounds, signal: Can
     if bounds.are_set() && exit.reason == ExitReason::Finished && losses.is_none() {
         judge(bounds, &Status::take(crawl).await?)?;
     }
-    Ok(losses.is_none())
+    Ok(losses.is_none() && announced)
+}
+
+/// Returns false if the command of `--on-finish` has failed.
+async fn announce(crawl: &Crawl, command: Option<&str>, exit: &Exit) -> bool {
+    let Some(command) = command.filter(|_| matches!(exit.reason, ExitReason::Finished | ExitReason::IdleTimeout))
+    else {
+        return true;
+    };
+    on_finish::run_if_due(crawl, command).await.inspect_err(|error| error!("{error:#}")).is_ok()
 }
 
 fn judge(bounds: &Bounds, status: &Status) -> Result<(), OutOfBounds> {
@@ -53,12 +75,25 @@ pub(crate) async fn run(
     stop: CancellationToken,
 ) -> Result<bool> {
     let (Invocation { cli: Cli { command, global, .. }, file, given, .. }, is_recalled) = recall(invocation).await?;
-    let Command::Crawl { seeds, enqueue, mut worker, site, bounds } = command else { bail!("this is not `crawl`") };
+    let Command::Crawl { seeds, recrawl, again, enqueue, mut worker, site, bounds } = command else {
+        bail!("this is not `crawl`")
+    };
     let mut job = Enqueue::new(&seeds, &enqueue, &site, &file)?;
+    let recrawls = recrawl || again.due;
+    if recrawls {
+        let is_readable = !["-", "amqp"].contains(&worker.output.as_str()) && !worker.output.starts_with("redis:");
+        ensure!(
+            is_readable,
+            Usage(
+                "--recrawl reads --output, which must be a folder or a bucket; or use `leveret recrawl SOURCE`".into()
+            )
+        );
+        job = job.recrawling(Recrawl { sources: vec![worker.output.clone()], options: again }).map_err(usage)?;
+    }
     (job.flat, job.shows_progress) = (worker.order != Order::Priority, false);
     worker.until_done |= worker.idle_timeout.is_none();
     let mut plan = Plan::new(&worker, &site, &global, &file, handler).await.map_err(usage)?;
-    plan.resumes_blindly = seeds.is_empty() && !is_recalled;
+    plan.resumes_blindly = seeds.is_empty() && !is_recalled && !recrawls;
 
     // A new run is remembered before its first seed, and a run that goes on once the fleet has accepted the options.
     let (name, first_options, joined) = (global.name.clone(), given.clone(), plan.joined.clone());
@@ -67,7 +102,7 @@ pub(crate) async fn run(
             first_options.save(name.as_deref(), run);
         }
     }));
-    let (job, signal) = ((!seeds.is_empty()).then_some(job), signals::watch(stop)?);
+    let (job, signal) = ((!seeds.is_empty() || recrawls).then_some(job), signals::watch(stop)?);
     let crawled = with_crawl(&global, Need::Anything, async |crawl| {
         let remember = async {
             joined.cancelled().await;
@@ -82,18 +117,20 @@ pub(crate) async fn run(
             }
             std::future::pending().await
         };
-        tokio::select! {
-            crawled = produce_and_work(crawl, job, plan, &signal) => crawled,
+        let crawled = tokio::select! {
+            crawled = produce_and_work(crawl, job, plan, &signal) => crawled?,
             never = remember => never,
-        }
+        };
+        let announced = announce(crawl, worker.on_finish.as_deref(), &crawled.exit).await;
+        Ok((crawled, announced))
     });
-    let crawled = crawled.await?;
+    let (crawled, announced) = crawled.await?;
     let is_whole = show(&crawled, &worker.output, Format::of(&global))?;
     // A loss is the graver news.
     if crawled.status.losses().is_none() {
         judge(&bounds, &crawled.status)?;
     }
-    Ok(is_whole)
+    Ok(is_whole && announced)
 }
 
 /// For a `crawl` with no seeds, parses the command line again over the options that the current run was crawled with.
@@ -165,7 +202,7 @@ async fn produce_and_work(
             info!("{}", enqueued.summary());
             enqueued.advice().inspect(|advice| warn!("{advice}"));
             ensure!(
-                enqueued.read > enqueued.invalid || enqueued.interrupted,
+                enqueued.read > enqueued.invalid || enqueued.interrupted || enqueued.had_nothing_due(),
                 "no seed could be read, so there is nothing to crawl"
             );
             Ok(enqueued)

@@ -28,7 +28,9 @@ mod connect;
 mod crawl;
 mod exit;
 mod logging;
+mod on_finish;
 mod remembered;
+mod replay;
 mod signals;
 mod trial;
 
@@ -99,7 +101,8 @@ fn start(arguments: Vec<OsString>, handler: Option<Arc<dyn Handler>>, stop: Canc
     leveret_common::seed_random();
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     // The broker sets a producer's pace, and each further thread would only cost it memory.
-    let usual = matches!(cli.command, cli::Command::Enqueue { .. }).then_some(NonZeroU8::MIN);
+    let usual =
+        matches!(cli.command, cli::Command::Enqueue { .. } | cli::Command::Recrawl { .. }).then_some(NonZeroU8::MIN);
     if let Some(threads) = cli.threads.or(usual) {
         runtime.worker_threads(threads.get().into());
     }

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use tracing::warn;
 
 /// Options that say where the crawl is, or that are meant for one command alone.
-const PASSING: [&str; 11] = [
+const PASSING: [&str; 14] = [
     "amqp_url",
     "redis_url",
     "name",
@@ -27,6 +27,9 @@ const PASSING: [&str; 11] = [
     "idle_timeout",
     "until_done",
     "change_rules",
+    "recrawl",
+    "due",
+    "full",
 ];
 /// Any other header may hold a secret.
 const HARMLESS_HEADERS: [&str; 3] = ["accept", "accept-language", "cache-control"];

@@ -136,17 +136,22 @@ impl<'a> Driver<'a> {
             Step::Scroll(times) => {
                 let mut before = self.ask("state", json!([])).await?;
                 for _ in 0..*times {
-                    self.ask("scroll", json!([])).await?;
-                    if !self.has_changed(&mut before).await? {
+                    let mut grows = async |is_thorough: bool| {
+                        self.ask("scroll", json!([is_thorough])).await?;
+                        self.has_changed(&mut before).await
+                    };
+                    if !grows(false).await? && !grows(true).await? {
                         return Ok(());
                     }
                 }
             }
             Step::Fill(selector, words) if act("fill", json!([selector, words])).await? => {}
-            Step::Fill(selector, _) => return Err(unmet(format!("it has no `{}` to fill", excerpt(selector)))),
+            Step::Fill(selector, _) => {
+                return Err(unmet(format!("it has no `{}` to fill, or that lacks the option", excerpt(selector))));
+            }
             Step::Press(key) => self.press(*key).await?,
             Step::Wait(selector) => return self.wait_for(selector).await,
-            Step::LogIn(form, fields) => {
+            Step::LogIn { form, fields, submit } => {
                 let missing = loop {
                     let missing = self.ask("fillLogin", json!([form, fields])).await?;
                     if missing.is_null() || self.used() > ELEMENT_TIME {
@@ -160,7 +165,7 @@ impl<'a> Driver<'a> {
                 // Its button may be enabled only once the page has seen the values.
                 self.settle(None).await?;
                 self.begin_step();
-                if self.ask("submitLogin", json!([])).await? != true {
+                if self.ask("submitLogin", json!([submit])).await? != true {
                     self.press(0).await?;
                 }
             }

@@ -1,13 +1,19 @@
 // Runs in each document before the page's own scripts. It watches for the page to come to rest, and acts on it.
 (() => {
   'use strict';
-  /** In milliseconds. A timer that is due within HORIZON is waited for, and so is a page that keeps changing. */
-  const QUIET = 40, TICK = 10, HORIZON = 2100, HORIZON_ONCE_SHOWN = 300;
+  /** In milliseconds. A page that keeps changing is waited for up to HORIZON, and so is a timer. If that sets another
+   * and nothing has changed, up to CHAIN. */
+  const QUIET = 40, TICK = 10, HORIZON = 2100, HORIZON_ONCE_SHOWN = 300, CHAIN = 6000;
   const [later, cancel, nextFrame, cancelFrame] =
     [setTimeout, clearTimeout, requestAnimationFrame, cancelAnimationFrame].map(own => own.bind(window));
   const now = performance.now.bind(performance), NativePromise = Promise;
+  const { Event, MouseEvent, PointerEvent, KeyboardEvent } = window;
   /** @type {Map<number, number>} When each timer is due. */
   const timers = new Map();
+  /** @type {Set<number>} */
+  const intervals = new Set();
+  /** @type {WeakMap<Element, number>} How far each box has been scrolled through. */
+  const scrolled = new WeakMap();
   /** @type {WeakMap<Element, ShadowRoot>} */
   const shadows = new WeakMap();
   /** @type {ShadowRoot[]} */
@@ -31,6 +37,7 @@
         if (typeof work === 'function') work.apply(window, values); else (0, eval)(work);
       }, delay, ...rest);
       timers.set(id, due());
+      if (name === 'setInterval') intervals.add(id);
       return id;
     });
   }
@@ -76,11 +83,13 @@
     }
   }
 
-  /** @type {(control: any, text: string) => void} */
+  /** Returns false for an option that is not there. @type {(control: any, text: string) => boolean} */
   function fill(control, text) {
     control.focus();
     if (control instanceof HTMLSelectElement) {
-      control.value = [...control.options].find(option => option.text.trim() === text)?.value ?? text;
+      const option = [...control.options].find(option => [option.text.trim(), option.value].includes(text));
+      if (!option) return false;
+      control.value = option.value;
     } else if (['checkbox', 'radio'].includes(control.type)) {
       if (!control.checked) control.click();
     } else if ('value' in control) {
@@ -89,14 +98,16 @@
     } else {
       control.textContent = text;
     }
-    for (const name of ['input', 'change']) control.dispatchEvent(new Event(name, { bubbles: true, composed: true }));
+    const how = { bubbles: true, composed: true, key: text.at(-1) };
+    for (const event of [new Event('input', how), new KeyboardEvent('keyup', how), new Event('change', how)]) control.dispatchEvent(event);
+    return true;
   }
 
   /** A copy that has each shadow tree in the place of its host's children, as a reader sees it.
    * @type {(node: any, into: Document) => Node[]} */
   function flattened(node, into) {
     const assigned = node instanceof HTMLSlotElement && node.assignedNodes();
-    const children = [...(assigned?.length ? assigned : (shadows.get(node) ?? node).childNodes)];
+    const children = [...(assigned?.length ? assigned : (shadows.get(node) ?? node.shadowRoot ?? node).childNodes)];
     if (assigned) return children.flatMap(child => flattened(child, into));
     const copy = into.importNode(node, false);
     for (const child of children.flatMap(child => flattened(child, into))) copy.appendChild(child);
@@ -109,7 +120,7 @@
 
     /** @type {(selector: string | null) => Promise<{isLoaded: boolean, isShown: boolean}>} */
     rest(selector) {
-      const start = now(), isShown = () => selector !== null && this.has(selector);
+      const start = now(), changesAtStart = changes, isShown = () => selector !== null && this.has(selector);
       isShown();
       // What has been scrolled into view hears of it only with a frame.
       let hasFrame = false, calm = 0, since = start, seen = -1;
@@ -118,9 +129,10 @@
         const look = () => {
           const shown = isShown(), activity = shown ? changes : changes + stirs;
           if (activity === seen && hasFrame) calm++; else [calm, since, seen] = [0, now(), activity];
-          const isDue = !shown && [...timers.values()].some(due => due < start + HORIZON);
-          const isQuiet = calm >= 3 && now() - since >= QUIET && !isDue;
-          if (!isQuiet && now() < start + (shown ? HORIZON_ONCE_SHOWN : HORIZON)) return later(look, TICK);
+          const isStill = changes === changesAtStart && now() < start + CHAIN;
+          const isDue = !shown && [...timers].some(([id, due]) => due < (isStill && !intervals.has(id) ? now() : start) + HORIZON);
+          const isQuiet = calm >= 3 && now() - since >= QUIET;
+          if (isDue || !isQuiet && now() < start + (shown ? HORIZON_ONCE_SHOWN : HORIZON)) return later(look, TICK);
           done({ isLoaded: document.readyState !== 'loading', isShown: shown });
         };
         look();
@@ -147,22 +159,27 @@
     /** @type {(selector: string, text: string) => boolean} */
     fill(selector, text) {
       const control = all(selector).find(isUsable);
-      if (control) fill(control, text);
-      return Boolean(control);
+      return Boolean(control) && fill(control, text);
     },
 
-    /** The page, and each box in it that scrolls by itself. @type {() => Promise<void>} */
-    async scroll() {
+    /** Goes through the page, and each box in it that scrolls by itself, a screen at a time. A thorough pass first lets
+     * a throttled listener rest, and starts from the top. @type {(isThorough: boolean) => Promise<void>} */
+    async scroll(isThorough) {
       const isBox = (/** @type {Element} */ box) =>
         box.scrollHeight > box.clientHeight + 1 && /auto|scroll/.test(getComputedStyle(box).overflowY);
-      const boxes = [document.scrollingElement, ...all('*').filter(isBox)];
-      // An observer of the list's end fires again only after that has been out of view.
-      for (const share of [0, 1]) {
-        for (const box of boxes) box?.scrollTo({ top: box.scrollHeight * share, behavior: 'instant' });
-        await new NativePromise(done => (nextFrame(() => later(done)), later(done, 500)));
+      const pause = (/** @type {number} */ time) => new NativePromise(done => later(done, time));
+      await pause(isThorough ? 300 : 0);
+      for (const box of [document.scrollingElement, ...all('*').filter(isBox).slice(0, 5)].filter(Boolean)) {
+        const end = box.scrollHeight - box.clientHeight, start = isThorough ? 0 : (scrolled.get(box) ?? 0) - box.clientHeight;
+        const step = Math.max(box.clientHeight * 0.9, (end - start) / 60, 1);
+        for (let top = start; top < end + step; top += step) {
+          box.scrollTo({ top, behavior: 'instant' });
+          await NativePromise.race([new NativePromise(nextFrame).then(() => pause(0)), pause(200)]);
+        }
+        scrolled.set(box, end);
+        await pause(isThorough ? 300 : 0);
+        (box === document.scrollingElement ? document : box).dispatchEvent(new Event('scroll', { bubbles: true }));
       }
-      // A page that is too short to scroll gets no event otherwise.
-      document.dispatchEvent(new Event('scroll', { bubbles: true }));
     },
 
     /** Says what is missing, if anything is. @type {(form: string | null, fields: Record<string, string>) => string | null} */
@@ -180,16 +197,17 @@
       return null;
     },
 
-    /** With no button to be found, Enter is left to try. @type {() => boolean} */
-    submitLogin() {
+    /** A button that only might be the one is never clicked, since it might reset the password. Enter is left to try.
+     * @type {(named: string | null) => boolean} */
+    submitLogin(named) {
       lastFilled?.focus();
-      for (let around = lastFilled?.form ?? lastFilled?.parentElement; around; around = around.parentElement) {
-        const buttons = [...around.querySelectorAll('button, input[type=submit], input[type=button]')].filter(isUsable);
-        const button = buttons.find(one => one.form && one.type === 'submit') ?? buttons.at(-1);
-        if (button) return click(button), true;
-        if (around === lastFilled.form) break;
-      }
-      return false;
+      const controls = all(named ?? 'button, input[type=submit], input[type=button], [role=button], form a').filter(isUsable);
+      const says = (/** @type {any} */ one) => /^\W*(log ?(in|on)|sign ?in|submit|continue|go|ok)\W*$/i.test(one.textContent || one.value || '');
+      const own = controls.filter(one => lastFilled?.form && one.form === lastFilled.form && one.type === 'submit');
+      const after = controls.filter(one => lastFilled?.compareDocumentPosition(one) & Node.DOCUMENT_POSITION_FOLLOWING);
+      const button = named === null ? own.find(says) ?? after.find(says) ?? own[0] ?? (after.length === 1 && after[0]) : controls[0];
+      if (button) click(button);
+      return Boolean(button);
     },
 
     /** @type {() => void} */
@@ -202,7 +220,11 @@
      * @type {(most: number) => {url: string, html: string | null, leftTraces: boolean}} */
     finish(most) {
       let root = document.documentElement;
-      if (root && shadowRoots.length > 0) [root] = flattened(root, document.implementation.createHTMLDocument());
+      // A query is sent in its page's encoding, which the markup loses.
+      for (const link of document.characterSet === 'UTF-8' ? [] : all('a[href], area[href]')) {
+        if (/\?.*[^\0-\x7f]/s.test(link.getAttribute('href'))) link.href = link.href;
+      }
+      if (shadowRoots.length > 0 || all('*').some(element => element.shadowRoot)) [root] = flattened(root, document.implementation.createHTMLDocument());
       const html = (document.doctype ? '<!DOCTYPE html>' : '') + (root?.outerHTML ?? ''), url = location.href;
       isFinished = true;
       for (const id of timers.keys()) cancel(id);

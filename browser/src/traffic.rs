@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use futures_util::StreamExt;
+use futures_util::future::{AbortHandle, abortable};
 use futures_util::stream::FuturesUnordered;
 use leveret_common::Locked;
 use serde_json::{Value, json};
@@ -40,6 +41,8 @@ struct State {
     expected: HashMap<String, Instant>,
     /// The different requests since the step began. A page that polls adds none.
     asked: HashSet<String>,
+    /// For the requests under way, which a script may give up.
+    cancels: HashMap<String, AbortHandle>,
     served: usize,
     news: u64,
 }
@@ -84,31 +87,34 @@ impl<'a> Traffic<'a> {
 
     /// Ends only with the visit.
     pub(crate) async fn serve(&self, mut events: mpsc::UnboundedReceiver<Event>, tab: &str) -> Fault {
-        let (mut waiting, mut under_way) = (VecDeque::new(), FuturesUnordered::new());
+        let (mut waiting, mut under_way) = (VecDeque::<(Event, Asked)>::new(), FuturesUnordered::new());
         loop {
             while let Some((event, asked)) = waiting.pop_front_if(|_| under_way.len() < AT_ONCE) {
-                under_way.push(async move { (event, self.network.get(asked).await) });
+                let (get, cancel) = abortable(self.network.get(asked));
+                self.state.locked().cancels.insert(text(&event.params["networkId"]), cancel);
+                under_way.push(async move { (event, get.await.unwrap_or(Reply::Refuse)) });
             }
             tokio::select! {
-                event = events.recv() => match event {
-                    None => return Fault::BrowserGone,
-                    Some(event) if event.method == "Inspector.targetCrashed" && event.session == tab => return Fault::TabCrashed,
-                    Some(event) if event.method == "Fetch.requestPaused" => match self.admit(&event.params) {
-                        Some(asked) => waiting.push_back((event, asked)),
-                        None => self.reply(&event, &Reply::Refuse),
-                    },
-                    Some(event) => self.note(&event),
-                },
-                Some((event, reply)) = under_way.next() => {
-                    if matches!(reply, Reply::Abort) {
-                        return Fault::Final(Error::Aborted);
-                    }
-                    self.reply(&event, &reply);
-                    let state = &mut *self.state.locked();
-                    state.open -= 1;
-                    state.expected.entry(text(&event.params["networkId"])).and_modify(|since| *since = Instant::now());
-                }
-            }
+                            event = events.recv() => match event {
+                                None => return Fault::BrowserGone,
+                                Some(event) if event.method == "Inspector.targetCrashed" && event.session == tab => return Fault::TabCrashed,
+                                Some(event) if event.method == "Fetch.requestPaused" => match self.admit(&event.params) {
+                                    Some(asked) => waiting.push_back((event, asked)),
+                                    None => self.reply(&event, &Reply::Refuse),
+                                },
+                                Some(event) => self.note(&event),
+                            },
+                            Some((event, reply)) = under_way.next() => {
+                                if matches!(reply, Reply::Abort) {
+                                    return Fault::Final(Error::Aborted);
+                                }
+                                self.reply(&event, &reply);
+                                let state = &mut *self.state.locked();
+                                state.open -= 1;
+            state.cancels.remove(&text(&event.params["networkId"]));
+                                state.expected.entry(text(&event.params["networkId"])).and_modify(|since| *since = Instant::now());
+                            }
+                        }
         }
     }
 
@@ -168,7 +174,10 @@ impl<'a> Traffic<'a> {
                     state.expected.remove(&text(&params["frameId"]));
                 }
             }
-            "Network.loadingFinished" | "Network.loadingFailed" => _ = state.expected.remove(&id),
+            "Network.loadingFinished" | "Network.loadingFailed" => {
+                state.expected.remove(&id);
+                state.cancels.remove(&id).inspect(|cancel| cancel.abort());
+            }
             "Page.frameRequestedNavigation" => _ = state.expected.insert(text(&params["frameId"]), Instant::now()),
             "Page.javascriptDialogOpening" => {
                 self.devtools.tell(session, "Page.handleJavaScriptDialog", json!({ "accept": true }))

@@ -55,12 +55,16 @@ pub enum Step {
     Scroll(u32),
     Wait(String),
     /// Fills in the controls of these names, within the form if one is named, and submits them.
-    LogIn(Option<String>, BTreeMap<String, String>),
+    LogIn {
+        form: Option<String>,
+        fields: BTreeMap<String, String>,
+        submit: Option<String>,
+    },
 }
 
 impl Script {
     pub(crate) fn logs_in(&self) -> bool {
-        self.steps.iter().any(|step| matches!(step, Step::LogIn(..)))
+        self.steps.iter().any(|step| matches!(step, Step::LogIn { .. }))
     }
 }
 

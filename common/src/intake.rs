@@ -31,7 +31,7 @@ pub struct Offer {
     key: LedgerKey,
     unforced_key: Option<LedgerKey>,
     host: String,
-    depth: u32,
+    pub depth: u32,
     level: u8,
     task: Task,
 }
@@ -208,7 +208,7 @@ impl Sent {
 #[derive(Debug, thiserror::Error)]
 pub enum BeginError {
     #[error(
-        "the run of {run} is unfinished ({why}), so --fresh is refused; leave that out to add to the run, let the run finish, or erase it with `leveret reset`"
+        "the run of {run} is unfinished ({why}), so --fresh is refused, and so is a recrawl; leave that out to add to the run, let the run finish, or erase it with `leveret reset`"
     )]
     Unfinished { run: Run, why: String },
     #[error(transparent)]

@@ -1,6 +1,7 @@
 //! What every part of Leveret shares, and the only code that speaks AMQP or Redis.
 //!
 //! - [`task`], [`fingerprint`], [`pack`] and [`record`]: what travels through a crawl. [`drops`]: what is taken out.
+//!   [`revisit`]: what one run leaves for the next.
 //! - [`broker`]: RabbitMQ, which holds every task. [`store`]: Redis, which holds the ledger, leases and gates.
 //! - [`Crawl`] joins the two; [`intake`], [`producing`], [`dead_letters`], [`progress`] and [`losses`] need both.
 //! - [`services`]: the private RabbitMQ and Redis. [`settings`]: options and the settings file; [`ByHost`]
@@ -23,6 +24,7 @@ pub mod producing;
 pub mod progress;
 pub mod record;
 pub mod retry;
+pub mod revisit;
 pub mod services;
 pub mod settings;
 pub mod store;

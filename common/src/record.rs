@@ -8,9 +8,13 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use crate::fingerprint::Fingerprint;
+use crate::revisit::Revisit;
 
 /// The version that this build writes in each record's `v`, and the newest that it reads.
 pub const RECORD_FORMAT: u32 = 1;
+
+/// In a WARC file, it marks what a rendered page has asked for, which is no page of the crawl.
+pub const PART_FIELD: &str = "Leveret-Part";
 
 /// One row of scraped data.
 pub type Item = Map<String, Value>;
@@ -25,7 +29,11 @@ pub enum Outcome {
     Failed,
 }
 
-#[derive(Debug, Serialize)]
+fn is_default(revisit: &Revisit) -> bool {
+    *revisit == Revisit::default()
+}
+
+#[derive(Clone, Debug, Serialize)]
 pub struct Record<'a> {
     pub id: Fingerprint,
     /// Tells a forced task from others of the same `id`.
@@ -60,6 +68,11 @@ pub struct Record<'a> {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub itemized: bool,
     pub v: u32,
+    /// Its items, and all that `--save` asks for, are those of the page's last full record.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub unchanged: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub revisit: Revisit,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub rendered: bool,
     #[serde(skip_serializing_if = "Option::is_none")]

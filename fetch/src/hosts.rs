@@ -20,7 +20,8 @@ use crate::wire::Routes;
 
 const KEYS: [&str; 10] =
     ["rate", "concurrency", "headers", "cookies", "proxy", "login", "address", "client_cert", "client_key", "render"];
-const LOGIN_KEYS: [&str; 9] = ["url", "form", "fields", "json", "token", "basic", "logged_out", "logout", "render"];
+const LOGIN_KEYS: [&str; 10] =
+    ["url", "form", "fields", "json", "token", "basic", "logged_out", "logout", "render", "submit"];
 
 /// Each has only the tables that set it, so an exact name's table falls back on a wildcard's key by key.
 #[derive(Default)]

@@ -50,6 +50,7 @@ pub(crate) struct LoginTable {
     logged_out: LoggedOutTable,
     logout: Option<String>,
     render: Option<Render>,
+    submit: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -77,8 +78,9 @@ pub(crate) struct Login {
     logout: Option<Regex>,
     /// Whether its form is filled in in the browser. `None` until its host's setting has been put in.
     pub render: Option<Render>,
-    /// As it was written.
+    /// Selectors for the browser.
     form: Option<String>,
+    submit: Option<String>,
 }
 
 /// Any one of these shows that the session has ended.
@@ -165,6 +167,7 @@ impl Login {
             signs,
             render: table.render,
             form: table.form,
+            submit: selector(table.submit.clone())?.and(table.submit),
             logout: logout.transpose().map_err(|cause| format!("`logout`: {cause}"))?,
         })
     }
@@ -283,12 +286,14 @@ impl Login {
             Sending::Post(post) => post,
             Sending::Browser(page) => {
                 let tab = LoginTab::new(wire, &page, &self.fields, pause);
-                let (html, cookies) = Box::pin(tab.log_in(self.form.clone(), &cookies)).await?;
+                let (html, cookies) = Box::pin(tab.log_in(self.form.clone(), self.submit.clone(), &cookies)).await?;
                 return match tab.was_refused() {
                     true => refusal(&page, "turned the password down", &LoginPage::new(&html).notice()),
-                    false if cookies.0.is_empty() => {
-                        refusal(&page, "set no cookie (for a token, use `json`)", &LoginPage::new(&html).notice())
-                    }
+                    false if cookies.0.is_empty() => refusal(
+                        &page,
+                        "set no cookie (name the button in `submit`, or for a token use `json`)",
+                        &LoginPage::new(&html).notice(),
+                    ),
                     false => Ok(Entry { cookies, token: None }),
                 };
             }

@@ -43,9 +43,10 @@ impl<'a> LoginTab<'a> {
     pub(crate) async fn log_in(
         &self,
         form: Option<String>,
+        submit: Option<String>,
         cookies: &Cookies,
     ) -> Result<(String, Cookies), FetchError> {
-        let script = Script { wait: None, steps: vec![Step::LogIn(form, self.fields.clone())] };
+        let script = Script { wait: None, steps: vec![Step::LogIn { form, fields: self.fields.clone(), submit }] };
         let (url, cookies, timeout) = (&self.page.url, &cookies.for_browser(), self.wire.timeout);
         let (Cap::Refuse(most_bytes) | Cap::Cut(most_bytes)) = self.wire.cap(Purpose::Part);
         let visit = Visit { url, script: &script, cookies, screenshot: false, timeout, most_bytes };

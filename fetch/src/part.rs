@@ -70,6 +70,10 @@ pub fn answer_of(response: &Response) -> Result<Answer, FetchError> {
         if is_unnamed && !body.is_ascii() && str::from_utf8(&body).is_ok() {
             value += "; charset=utf-8";
         }
+        // Such a page would stop our own timers too.
+        if name == "content-security-policy" && value.contains("sandbox") && !value.contains("allow-scripts") {
+            value = "script-src 'none'".to_owned();
+        }
         (name.to_string(), value)
     });
     Ok(Answer { status: response.status, headers: headers.collect(), body })

@@ -2,8 +2,9 @@
 
 use futures_util::future::BoxFuture;
 use leveret_common::Result;
+use leveret_common::revisit::Validators;
 use leveret_common::task::{Run, Task};
-use reqwest::header::HeaderMap;
+use reqwest::header::{HeaderMap, HeaderValue, IF_MODIFIED_SINCE, IF_NONE_MATCH};
 
 use super::{Response, Target};
 
@@ -22,6 +23,19 @@ pub struct Request<'a> {
 }
 
 impl Request<'_> {
+    /// Asks for the body only if it has changed. Returns whether the server can now answer that it has not.
+    pub fn only_if_changed(&mut self, Validators { etag, last_modified, .. }: &Validators) -> bool {
+        let conditions = [(IF_NONE_MATCH, etag), (IF_MODIFIED_SINCE, last_modified)];
+        let is_plain = self.target.method(self.task) == "GET"
+            && !conditions.iter().any(|(name, _)| self.headers.contains_key(name));
+        let conditions = conditions
+            .into_iter()
+            .filter_map(|(name, value)| Some((name, value.as_ref()?.parse::<HeaderValue>().ok()?)));
+        let before = self.headers.len();
+        self.headers.extend(conditions.filter(|_| is_plain));
+        self.headers.len() > before
+    }
+
     pub fn body(&self) -> &[u8] {
         if self.body.is_empty() { self.target.body(self.task).as_bytes() } else { self.body }
     }

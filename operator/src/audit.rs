@@ -3,14 +3,13 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use leveret_common::record::Outcome;
 use leveret_common::store::{Entry, LedgerKey, TaskState};
 use leveret_common::task::Run;
 use leveret_common::text::{counted, thousands};
 use leveret_common::{Crawl, losses};
+use leveret_stored::{Head, Sources, scan};
 use serde::Serialize;
 
-use crate::results::{self, Sources};
 use crate::show::{Format, labelled};
 
 #[derive(Serialize)]
@@ -69,13 +68,14 @@ impl Audit {
         // Before the first worker there is no folder of results.
         if survey.fetched + survey.skipped > 0 || survey.forgot {
             let sources = Sources::gather(sources).await?;
-            let note = |head: results::Head| {
-                let is_ours = head.run == survey.run && (head.crawl.is_empty() || head.crawl == *crawl.name);
-                if is_ours && head.outcome != Outcome::Failed {
+            let note = |head: Head, _: &[u8]| {
+                let is_ours = head.visit.run == survey.run && (head.crawl.is_empty() || head.crawl == *crawl.name);
+                if is_ours && !head.visit.ending.is_failure() {
                     fates.insert(head.forced_id.unwrap_or(head.id).into(), Fate::InResults);
                 }
+                Ok(())
             };
-            tokio::task::block_in_place(|| results::scan(&sources, note))?;
+            tokio::task::block_in_place(|| scan(&sources, note))?;
         }
 
         let count = |fate: Fate| fates.values().filter(|other| **other == fate).count() as u64;

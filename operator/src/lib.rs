@@ -2,10 +2,11 @@
 //!
 //! `status`, `queue`, `history`, `failed`, `runs`, `audit` and `doctor` answer on the terminal, through `show`; `at_rest`
 //! answers while private services are down. `steer` and `redo` change things.
-//! `export` turns `results` into a table, and `dashboard` serves most of this on the web.
+//! `export` turns results into a table, `changes` compares two runs, and `dashboard` serves most of this on the web.
 
 mod at_rest;
 mod audit;
+mod changes;
 mod dashboard;
 mod doctor;
 mod export;
@@ -13,7 +14,6 @@ mod failed;
 mod history;
 mod queue;
 mod redo;
-mod results;
 mod runs;
 mod show;
 mod status;
@@ -21,6 +21,7 @@ mod steer;
 
 pub use at_rest::AtRest;
 pub use audit::audit;
+pub use changes::{Changes, ChangesOptions};
 pub use dashboard::{DashboardOptions, dashboard};
 pub use doctor::{examine_services, report};
 pub use export::{ExportOptions, Exported, export};

@@ -12,13 +12,13 @@ use leveret_common::record::Item;
 use leveret_common::store::Edit;
 use leveret_common::task::{Render, Run, Runs, Stamp, Task, Token, host_of};
 use leveret_common::text::{counted, excerpt, nearest, printable, readable, without_password};
+use leveret_stored::{Outcomes, Selection, Sources};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tracing::warn;
 use url::Url;
 
-use crate::results::{Outcomes, Selection, Sources};
 use crate::show::Format;
 
 const BATCH: usize = 1000;

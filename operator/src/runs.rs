@@ -8,9 +8,9 @@ use leveret_common::fingerprint::Fingerprint;
 use leveret_common::record::Outcome;
 use leveret_common::task::Run;
 use leveret_common::text::{rough_time, thousands};
+use leveret_stored::{Head, Sources, scan};
 use serde::Serialize;
 
-use crate::results::{self, Sources};
 use crate::show::{Format, json, say, table};
 
 /// Each task counts once, by its newest record.
@@ -33,14 +33,15 @@ type Tasks = HashMap<Fingerprint, (i64, Outcome, u64)>;
 /// With a `name`, only that crawl's. Returns whether every line could be read.
 pub async fn runs(sources: &[String], name: Option<&str>, format: Format) -> Result<bool> {
     let (sources, mut runs) = (Sources::gather(sources).await?, BTreeMap::<(Run, String), Tasks>::new());
-    let note = |head: results::Head| {
+    let note = |head: Head, _: &[u8]| {
         if name.is_none_or(|name| head.crawl == name || head.crawl.is_empty()) {
-            let ended = (head.fetched_at, head.outcome, head.items);
-            let newest = runs.entry((head.run, head.crawl)).or_default().entry(head.id).or_insert(ended);
+            let ended = (head.visit.fetched_at, head.visit.ending.outcome(), head.visit.items);
+            let newest = runs.entry((head.visit.run, head.crawl)).or_default().entry(head.id).or_insert(ended);
             *newest = std::cmp::max_by_key(*newest, ended, |(at, ..)| *at);
         }
+        Ok(())
     };
-    let damaged = tokio::task::block_in_place(|| results::scan(&sources, note))?;
+    let damaged = tokio::task::block_in_place(|| scan(&sources, note))?;
     let runs: Vec<Counts> = runs.into_iter().map(|((run, name), tasks)| Counts::of(run, name, &tasks)).collect();
     if format == Format::Json {
         runs.iter().try_for_each(|run| say(&json(run)?).map(drop))?;

@@ -19,6 +19,7 @@ use toml::Spanned;
 use tracing::{error, info, warn};
 
 use crate::enqueue::{Enqueue, EnqueueOptions};
+use crate::recrawl::Recrawl;
 
 /// A tick that could not fire within this time is missed.
 const LATEST: TimeDelta = TimeDelta::minutes(5);
@@ -37,6 +38,7 @@ struct Table {
     sitemap: Option<bool>,
     column: Option<String>,
     retry_failed: Option<Spanned<Choice>>,
+    recrawl: Option<Spanned<toml::Value>>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -63,7 +65,7 @@ impl OneOrMany {
 }
 
 enum Work {
-    Enqueue(Vec<String>, EnqueueOptions),
+    Enqueue(Vec<String>, EnqueueOptions, Option<Recrawl>),
     Retry(Filter),
 }
 
@@ -83,16 +85,20 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    pub fn load(file: &SettingsFile, options: &EnqueueOptions, site: &SiteOptions) -> Result<Self> {
-        file.check_keys(&["schedule"], &["cron", "timezone", "enqueue", "sitemap", "column", "retry_failed"])?;
+    pub fn load(file: &SettingsFile, options: &EnqueueOptions, recrawl: &Recrawl, site: &SiteOptions) -> Result<Self> {
+        file.check_keys(
+            &["schedule"],
+            &["cron", "timezone", "enqueue", "sitemap", "column", "retry_failed", "recrawl"],
+        )?;
         file.check_keys(&["schedule", "retry_failed"], &["reason", "host", "url"])?;
         let tables = file.read::<Document>()?.schedule;
         ensure!(!tables.is_empty(), "there is nothing to run; add a [[schedule]] table to leveret.toml");
-        let entries = tables.into_iter().map(|table| Entry::new(table, file, options)).collect::<Result<_>>()?;
+        let entries =
+            tables.into_iter().map(|table| Entry::new(table, file, options, recrawl)).collect::<Result<_>>()?;
         let schedule = Self { entries, site: site.clone(), file: file.clone() };
         for entry in &schedule.entries {
             // Another program may write the file before the tick, so this is no error yet.
-            if let Work::Enqueue(seeds, options) = &entry.work
+            if let Work::Enqueue(seeds, options, _) = &entry.work
                 && let Err(cause) = Enqueue::new(seeds, options, site, file)
             {
                 warn!("{}: {cause}", entry.name);
@@ -139,8 +145,9 @@ impl Schedule {
     async fn fire(&self, entry: &Entry, crawl: &Crawl, signal: &CancellationToken) -> Result<()> {
         let skip = || warn!("{}: the tick is skipped, because the last run is unfinished", entry.name);
         match &entry.work {
-            Work::Enqueue(seeds, options) => {
-                match Enqueue::new(seeds, options, &self.site, &self.file)?.run(crawl, signal).await {
+            Work::Enqueue(seeds, options, recrawl) => {
+                let job = Enqueue::new(seeds, options, &self.site, &self.file)?;
+                match recrawl.iter().cloned().try_fold(job, Enqueue::recrawling)?.run(crawl, signal).await {
                     Ok(enqueued) => info!("{}: fired. {}", entry.name, enqueued.summary()),
                     Err(error) if matches!(error.downcast_ref(), Some(BeginError::Unfinished { .. })) => skip(),
                     Err(error) => return Err(error),
@@ -159,7 +166,7 @@ impl Schedule {
 }
 
 impl Entry {
-    fn new(table: Table, file: &SettingsFile, options: &EnqueueOptions) -> Result<Self> {
+    fn new(table: Table, file: &SettingsFile, options: &EnqueueOptions, recrawl: &Recrawl) -> Result<Self> {
         let (pattern, at) = (table.cron.get_ref(), table.cron.span());
         let cron: Cron = pattern.parse().map_err(|cause| {
             file.error_at(
@@ -182,17 +189,31 @@ impl Entry {
             table.enqueue.as_ref().map(OneOrMany::list),
             table.retry_failed.as_ref().map(Spanned::get_ref)
         );
-        let work = match (table.enqueue, table.retry_failed) {
-            (Some(seeds), None) if !seeds.list().is_empty() => {
+        let due = match table.recrawl.as_ref().map(|how| (how.get_ref(), how.span())) {
+            None | Some((toml::Value::Boolean(false), _)) => None,
+            Some((toml::Value::Boolean(true), _)) => Some(false),
+            Some((how, _)) if how.as_str() == Some("due") => Some(true),
+            Some((_, span)) => return Err(file.error_at(span, "`recrawl` must be true, false or \"due\"")),
+        };
+        let what = due.map_or(what.clone(), |due| format!("{what} {due}"));
+        let mut recrawl = due.map(|_| recrawl.clone());
+        recrawl.iter_mut().for_each(|recrawl| recrawl.options.due = due == Some(true));
+        let seeds = table.enqueue.as_ref().map_or(&[][..], OneOrMany::list);
+        let work = match (!seeds.is_empty() || recrawl.is_some(), table.retry_failed) {
+            (true, None) => {
                 let mut options = options.clone();
                 (options.fresh, options.sitemap) = (true, table.sitemap.unwrap_or(options.sitemap));
                 options.column = table.column.or(options.column);
-                Work::Enqueue(seeds.list().to_vec(), options)
+                Work::Enqueue(seeds.to_vec(), options, recrawl)
             }
-            (None, Some(choice)) => {
+            (false, Some(choice)) => {
                 Work::Retry(choice.get_ref().filter().map_err(|cause| file.error_at(choice.span(), cause))?)
             }
-            _ => return Err(file.error_at(at, "a schedule entry needs either `enqueue` or `retry_failed`")),
+            _ => {
+                return Err(
+                    file.error_at(at, "a schedule entry needs either `enqueue` or `retry_failed`, or else `recrawl`")
+                );
+            }
         };
         let id = Fingerprint::digest(&[pattern.as_bytes(), zone.name().as_bytes(), what.as_bytes()]);
         let entry = Self { name: format!("schedule `{}`", excerpt(pattern)), id, cron, zone, work };
@@ -226,7 +247,12 @@ mod tests {
 
     fn entry(text: &str) -> Result<Entry> {
         let file = SettingsFile::from_text("leveret.toml", format!("[[schedule]]\nenqueue = \"seeds.txt\"\n{text}"));
-        Entry::new(file.read::<Document>()?.schedule.remove(0), &file, &EnqueueOptions::default())
+        Entry::new(
+            file.read::<Document>()?.schedule.remove(0),
+            &file,
+            &EnqueueOptions::default(),
+            &Recrawl { sources: Vec::new(), options: Default::default() },
+        )
     }
 
     fn ticks(text: &str, from: &str) -> Vec<String> {

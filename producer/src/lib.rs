@@ -7,9 +7,11 @@
 mod beat;
 mod enqueue;
 mod feed;
+mod recrawl;
 mod seeds;
 mod sitemap;
 
 pub use beat::Schedule;
 pub use enqueue::{Enqueue, EnqueueOptions, Enqueued};
 pub use feed::{Fed, FeedOptions, feed};
+pub use recrawl::{Recrawl, RecrawlOptions};

@@ -3,13 +3,14 @@
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI64, AtomicU64};
+use std::time::Duration;
 
 use chrono::Utc;
 use leveret_common::Result;
 use leveret_common::drops::{Choice, Chooser};
 use leveret_common::record::{Failure, Reason};
 use leveret_common::store::{Limits, Orders};
-use leveret_common::task::Render;
+use leveret_common::task::{Render, Run};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use url::Url;
@@ -66,6 +67,22 @@ impl Control {
 
     pub(crate) fn set_clock(&self, now: u64) {
         self.clock_offset.store(now as i64 - Utc::now().timestamp_millis(), Relaxed);
+    }
+
+    /// Waits until the recrawl that began `run` has enqueued all its pages. Before that, a link would bring one in
+    /// without its validators. Returns false if the task should go back instead, which the broker wants now and then.
+    pub(crate) async fn recrawl_is_in(&self, run: Run, halt: &CancellationToken) -> bool {
+        let mut orders = self.orders.subscribe();
+        let is_in = orders.wait_for(|orders| orders.run >= run && !orders.is_recrawl_coming_in);
+        match halt
+            .run_until_cancelled(tokio::time::timeout(Duration::from_secs(45), is_in))
+            .await
+            .map(|waited| waited.is_ok())
+        {
+            // A Redis that has lost its data learns of the run only from a claim.
+            Some(has_come) => has_come || !self.orders.borrow().is_recrawl_coming_in,
+            None => false,
+        }
     }
 
     /// The fleet's `--render`.

@@ -1,7 +1,7 @@
 //! Leveret's worker: one task, from delivery to verdict. A module imports only from its own layer and those below.
 //!
-//! - The process: `process` runs a worker from joining the fleet to its exit, and `trial` is `leveret try`. `plan`
-//!   checks what they were asked to do, and `checkup` is this machine's part of `leveret doctor`.
+//! - The process: `process` runs a worker from joining the fleet to its exit, `trial` is `leveret try`, and
+//!   `replay` reads stored pages again. `plan` checks what they were asked to do, and `checkup` is this machine's part of `leveret doctor`.
 //! - The task: `task` is one task's whole life, and the only place that acks, defers or nacks it.
 //! - The steps: `visit` gets the page, with `robots`; `render` runs its scripts; `scrape` reads it; `links` and
 //!   `output` make the results safe.
@@ -26,6 +26,7 @@ mod plan;
 mod policy;
 mod process;
 mod render;
+mod replay;
 mod robots;
 mod rules;
 mod scrape;
@@ -44,4 +45,5 @@ pub use handler::{Handler, HandlerError, Link, Page, Scraped};
 pub use options::{Order, PageOptions, WorkerOptions};
 pub use plan::Plan;
 pub use process::{Exit, run};
+pub use replay::{Replay, ReplayOptions, Replayed};
 pub use trial::{Probe, Trial, Trier};

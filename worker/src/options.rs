@@ -157,6 +157,10 @@ pub struct WorkerOptions {
     /// Exit when the crawl has finished
     #[arg(long)]
     pub until_done: bool,
+    /// A command that one worker runs when the crawl has finished, with the summary as JSON on its input
+    #[arg(long, value_name = "CMD")]
+    pub on_finish: Option<String>,
+
     /// Exit when the whole crawl has had nothing to do for this long
     #[arg(long, value_name = "TIME", value_parser = values::duration)]
     pub idle_timeout: Option<Duration>,

@@ -29,6 +29,7 @@ pub(crate) struct Stats {
     emptied: Notify,
     pub retries: AtomicU64,
     pub items: AtomicU64,
+    pub unchanged: AtomicU64,
     pub notebook: Notebook,
     outcomes: [AtomicU64; 3],
     recent: Mutex<Recent>,

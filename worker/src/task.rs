@@ -124,6 +124,12 @@ impl Pipeline {
         if self.renderer.is_for_others(job, self.control.render()) && self.visitor.dropped(job).is_none() {
             return Ok(Verdict::Defer(Until::Browser));
         }
+        if job.stamp.earlier.is_some()
+            && self.scraper.may_find_tasks()
+            && !Box::pin(self.control.recrawl_is_in(job.stamp.run, halt)).await
+        {
+            return Ok(Verdict::HandBack);
+        }
         let claimed = tokio::select! {
             biased;
             () = halt.cancelled() => return Ok(Verdict::HandBack),
@@ -141,7 +147,12 @@ impl Pipeline {
 
     /// Fetches the page, then makes its record and its links safe.
     async fn work(&self, job: &mut Job, claimed: Claimed, lease: &mut Option<Lease>) -> Result<(), Stop> {
-        let Visited { mut response, mut slot } = self.visitor.visit(job, claimed, lease).await?;
+        let Visited { mut response, mut slot } = self
+            .visitor
+            .visit(job, claimed, lease, &|job| {
+                self.scraper.still_valid(job, self.renderer.mode(job, self.control.render()))
+            })
+            .await?;
         crash::point("fetched", &job.task.url);
         if let Some(named) = self.options.page.canonical.then(|| page::canonical(&job.target.url, &response)).flatten()
             && let Err(stop) = Box::pin(self.visitor.targets.claim(job, &job.target.url.clone(), &named, false)).await
@@ -149,22 +160,24 @@ impl Pipeline {
             return Box::pin(self.keep_only_links(job, &response, stop)).await;
         }
         let (mode, mut rendering) = (self.renderer.mode(job, self.control.render()), None);
-        if mode.is_on() {
+        if mode.is_on() && response.status != 304 {
             // The page's own requests need the slot.
             slot = None;
             rendering = Box::pin(self.render(job, &mut response, mode)).await?;
+        }
+        let page =
+            Fetched { rendering: rendering.as_ref(), may_render: mode.is_on(), ..Fetched::plain(job, &response) };
+        let validators = self.scraper.validators(page, mode).await?;
+        let page = Fetched { validators: Some(&validators), ..page };
+        if let Some(entry) = self.scraper.unchanged_record(page).map(|record| self.count_unchanged(&record)) {
+            lease.iter_mut().for_each(Lease::give_back_permit);
+            return Ok(self.outputs.write(entry).await?);
         }
         let file = match &self.outputs.files {
             Some(files) => Box::pin(files.store(&response, &job.target.url)).await?,
             None => None,
         };
-        let page = Fetched {
-            job,
-            response: &response,
-            file: file.as_ref(),
-            rendering: rendering.as_ref(),
-            may_render: mode.is_on(),
-        };
+        let page = Fetched { file: file.as_ref(), ..page };
         let (entry, found, _room_for_links) = self.scrape(page).await?;
         drop((response, rendering));
         let is_in_order = slot.is_some() || self.options.concurrency == 1;
@@ -219,10 +232,23 @@ impl Pipeline {
         Ok((entry, found, room_for_links))
     }
 
+    fn count_unchanged(&self, record: &Record) -> Entry {
+        self.stats.unchanged.fetch_add(1, Relaxed);
+        let tallies = [
+            ("count:unchanged", 1),
+            ("count:itemized", record.itemized.into()),
+            ("count:items", record.revisit.items.unwrap_or(0)),
+        ];
+        tallies.into_iter().for_each(|(name, count)| self.stats.notebook.tally(name, count));
+        self.outputs.shape.entry(record)
+    }
+
     fn take_notes(&self, job: &Job, notes: &Notes) {
         let (notebook, to) = (&self.stats.notebook, &job.target.url);
         notebook.count_fields(&notes.fields);
-        notebook.tally("count:itemized", self.scraper.is_itemized().into());
+        if self.scraper.is_itemized() {
+            ["count:itemized", "count:read"].into_iter().for_each(|name| notebook.tally(name, 1));
+        }
         notes.tallies.iter().for_each(|(name, count)| notebook.tally(name, *count));
         notes.signs.iter().for_each(|name| notebook.sign(name, to));
         self.note_move(job);

@@ -104,10 +104,15 @@ fn with_defaults(command: Command, defaults: &BTreeMap<String, Vec<String>>) -> 
     if ["retry", "discard", "drop", "redo"].contains(&command.get_name()) {
         return command;
     }
-    let is_list = command.get_name() == "list";
+    // These keys are for exports and for a crawl's results. They must not hide dead letters, nor have those overwritten.
+    let foreign: &[&str] = match command.get_name() {
+        "list" => &["run"],
+        "changes" => &["to", "format", "until"],
+        "replay" => &["output"],
+        _ => &[],
+    };
     command.mut_subcommands(|command| with_defaults(command, defaults)).mut_args(|mut option| {
-        // The key `run` is for exports, and must not hide dead letters.
-        let Some(key) = key_of(&option).filter(|key| !is_list || key != "run") else { return option };
+        let Some(key) = key_of(&option).filter(|key| !foreign.contains(&key.as_str())) else { return option };
         let variable = format!("LEVERET_{}", key.to_uppercase());
         if is_flag(&option) && (defaults.contains_key(&key) || std::env::var_os(&variable).is_some()) {
             // The command line must be able to say `--flag=false` to a flag that is on elsewhere.

@@ -88,6 +88,8 @@ pub struct Orders {
     pub activity: u64,
     /// In a large fleet it may still count some that have died.
     pub workers: u64,
+    /// A producer holds the lock `recrawl`.
+    pub is_recrawl_coming_in: bool,
     /// The rules of `queue drop`, each as JSON.
     pub drops: Vec<String>,
 }

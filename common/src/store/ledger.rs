@@ -153,6 +153,7 @@ impl Store {
     /// Starts the run that follows `last`, and deletes the ledgers before it.
     pub(crate) async fn next_run(&self, last: Run) -> Result<Run> {
         let run: Run = self.run(script!("begin"), json!({ "known": 0, "after": last })).await?;
+        self.run::<()>(script!("keep_baseline"), last).await?;
         let start = |key: &[u8]| String::from_utf8_lossy(key).split(':').next()?.parse::<i64>().ok();
         self.delete_where("run:", |key| start(key).is_some_and(|start| start < run.0)).await?;
         Ok(run)

@@ -37,6 +37,20 @@ impl Store {
         Ok(RunNotes { tallies, examples, landings, items, ..RunNotes::default() })
     }
 
+    /// The tallies of the fields in the last run that read enough of them.
+    pub async fn baseline(&self) -> Result<BTreeMap<String, u64>> {
+        self.query(redis::cmd("HGETALL").arg(self.key("baseline"))).await
+    }
+
+    /// The last end of a run that `--on-finish` has been run for.
+    pub async fn announced_ending(&self) -> Result<String> {
+        self.query::<Option<String>>(redis::cmd("GET").arg(self.key("announced"))).await.map(Option::unwrap_or_default)
+    }
+
+    pub async fn announce_ending(&self, ending: &str) -> Result<()> {
+        self.query(redis::cmd("SET").arg(self.key("announced")).arg(ending)).await
+    }
+
     pub async fn untally(&self, counts: &BTreeMap<String, u64>) -> Result<()> {
         self.run(script!("untally"), counts).await
     }

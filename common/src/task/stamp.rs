@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Run;
 use crate::fingerprint::Fingerprint;
+use crate::revisit::Earlier;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Stamp {
@@ -38,6 +39,8 @@ pub struct Stamp {
     /// before that time has no say over this copy, even if Redis goes back to a state that still holds it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cleared: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub earlier: Option<Box<Earlier>>,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -60,6 +63,7 @@ impl Stamp {
             hop: None,
             robots_hop: None,
             cleared: 0,
+            earlier: None,
         }
     }
 

@@ -52,6 +52,14 @@ pub(super) fn render(crawl: &str, sample: Option<&Sample>) -> String {
     page.one("paused", "gauge", "Whether the crawl is paused.", status.paused.into());
     page.one("finished", "gauge", "Whether the run has finished.", status.finished.into());
 
+    let fallen = status.fallen_fields.len() as u64;
+    page.one("fallen_fields", "gauge", "Fields that are filled far less often than in the last run.", fallen);
+    let filled = status.tallies.fields.iter().filter(|(_, field)| field.tried > 0).map(|(name, field)| {
+        let name = name.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
+        (format!(" field=\"{name}\""), 1.0 - field.empty as f64 / field.tried as f64)
+    });
+    page.family("field_fill_ratio", "gauge", "The share of this run's items in which a field is filled.", filled);
+
     let outcomes = ["fetched", "skipped", "failed"].map(|outcome| (outcome, total(outcome)));
     page.by("outcomes_total", "counter", "Tasks that have ended.", "outcome", &outcomes);
     page.one("retries_total", "counter", "Attempts that failed and were put off.", total("retries"));

@@ -5,11 +5,9 @@ use std::io::Write;
 use anyhow::Result;
 
 use super::cell::Cell;
-use super::table::Table;
+use super::table::{Lines, Table};
 
-type Emit<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
-
-pub(super) fn write(mut output: impl Write, is_array: bool, objects: impl FnOnce(Emit) -> Result<()>) -> Result<()> {
+pub(super) fn write(mut output: impl Write, is_array: bool, objects: Lines) -> Result<()> {
     let mut is_first = true;
     objects(&mut |object| {
         let (before, after) = match (is_array, std::mem::take(&mut is_first)) {

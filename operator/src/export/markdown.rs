@@ -9,12 +9,11 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use leveret_common::record::Article;
 use leveret_common::text::counted;
+use leveret_stored::{Selection, Sources};
 use serde::Deserialize;
 use serde_json::json;
 use tracing::warn;
 use url::Url;
-
-use crate::results::{Selection, Sources};
 
 const MAX_NAME_CHARS: usize = 48;
 const MAX_FOLDERS: usize = 8;

@@ -5,6 +5,7 @@
 
 mod cell;
 mod csv;
+mod destination;
 mod json;
 mod markdown;
 mod parquet;
@@ -15,19 +16,19 @@ mod target;
 mod tests;
 
 use std::collections::BTreeMap;
-use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use leveret_common::Crawl;
 use leveret_common::task::Runs;
 use leveret_common::text::{counted, excerpt, thousands};
+use leveret_stored::{Outcomes, Selection, Sources};
 use tracing::{info, warn};
 
+pub(crate) use destination::Destination;
+use destination::Format;
 use table::{Layout, Table};
 use target::Target;
-
-use crate::results::{Outcomes, Selection, Sources};
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct ExportOptions {
@@ -40,15 +41,9 @@ pub struct ExportOptions {
     /// Which records to keep
     #[arg(long, value_enum, default_value = "fetched")]
     outcome: Outcomes,
-    /// Write to this file, which appears whole or not at all, and not to stdout
-    #[arg(long, value_name = "FILE")]
-    pub to: Option<PathBuf>,
-    /// By default the ending of --to decides, and otherwise it is jsonl
-    #[arg(long, value_enum)]
-    format: Option<Format>,
-    /// In CSV, leave text that starts like a formula as it is
-    #[arg(long)]
-    raw: bool,
+    #[command(flatten)]
+    destination: Destination,
+
     /// A row for each item in JSON too, where otherwise it is one for each record
     #[arg(long)]
     items: bool,
@@ -63,18 +58,6 @@ pub struct ExportOptions {
     allow_empty: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-enum Format {
-    Jsonl,
-    /// One array
-    Json,
-    Csv,
-    Parquet,
-    Sqlite,
-    /// A file for each page, in the folder that --to names
-    Markdown,
-}
-
 #[derive(Debug)]
 pub struct Exported {
     rows: u64,
@@ -83,23 +66,18 @@ pub struct Exported {
     done_lines: BTreeMap<String, u64>,
     /// Unreadable lines, other than the torn end of a file.
     damaged: u64,
-}
-
-impl ExportOptions {
-    fn format(&self) -> Format {
-        let ending = self.to.as_ref().and_then(|path| path.extension()).map(|ending| ending.to_ascii_lowercase());
-        self.format.unwrap_or(match ending.as_ref().and_then(|ending| ending.to_str()) {
-            Some("csv") => Format::Csv,
-            Some("parquet" | "pq") => Format::Parquet,
-            Some("sqlite" | "sqlite3" | "db") => Format::Sqlite,
-            _ => Format::Jsonl,
-        })
-    }
+    orphans: u64,
 }
 
 impl Exported {
+    fn of(selection: &Selection, rows: u64) -> Self {
+        selection.lack().inspect(|lack| warn!("{lack}"));
+        let (crawl, done_lines) = (selection.crawl.clone(), selection.done_lines.clone());
+        Self { rows, crawl, done_lines, damaged: selection.damaged, orphans: selection.orphans }
+    }
+
     pub fn is_whole(&self) -> bool {
-        self.damaged == 0
+        self.damaged + self.orphans == 0
     }
 
     /// The name of the crawl whose records these are, if it has one.
@@ -133,26 +111,11 @@ impl Exported {
 }
 
 pub async fn export(options: &ExportOptions, crawl: Option<&str>) -> Result<Exported> {
-    let ending = options.to.as_ref().and_then(|to| to.extension()?.to_str()).unwrap_or_default().to_ascii_lowercase();
-    let promises_more = ["xlsx", "xls", "tsv", "gz", "zst", "zip"].contains(&ending.as_str());
-    ensure!(
-        options.format.is_some() || ending != "md",
-        "Markdown is a file for each page; pass --format markdown --to FOLDER"
-    );
-    ensure!(
-        options.format.is_some() || !promises_more,
-        "export writes no .{ending}; end --to in .jsonl, .csv, .parquet or .sqlite"
-    );
-    let to_terminal = options.to.as_ref().is_none_or(|to| to.as_os_str() == "-") && std::io::stdout().is_terminal();
-    let is_binary = matches!(options.format(), Format::Parquet | Format::Sqlite);
-    ensure!(!(to_terminal && is_binary), "{:?} is not text; pass --to FILE, or pipe it", options.format());
-    if ending == "json" && options.format.is_none() {
-        warn!("this writes JSON Lines, with one object on each line; pass --format json for one array");
-    }
+    options.destination.check()?;
     let sources = Sources::gather(&options.sources).await?;
     let (options, crawl) = (options.clone(), crawl.unwrap_or_default().to_owned());
-    let to = options.to.clone().filter(|to| to.as_os_str() != "-");
-    let is_markdown = options.format() == Format::Markdown;
+    let to = options.destination.file().map(PathBuf::from);
+    let is_markdown = options.destination.format() == Format::Markdown;
     let (write, unit): (fn(&_, &_, &_) -> _, _) = if is_markdown { (write_pages, "page") } else { (write, "row") };
     let exported = tokio::task::spawn_blocking(move || write(&sources, &crawl, &options)).await??;
     if let Some(to) = to {
@@ -162,7 +125,7 @@ pub async fn export(options: &ExportOptions, crawl: Option<&str>) -> Result<Expo
 }
 
 fn write_pages(sources: &Sources, crawl: &str, options: &ExportOptions) -> Result<Exported> {
-    let Some(folder) = options.to.as_deref().filter(|to| to.as_os_str() != "-" && !to.starts_with("s3:")) else {
+    let Some(folder) = options.destination.file().filter(|to| !to.starts_with("s3:")) else {
         bail!("--format markdown writes a file for each page; pass --to with a local folder");
     };
     let is_by_page = !options.items && options.unique.is_none() && options.rule.is_none();
@@ -170,21 +133,26 @@ fn write_pages(sources: &Sources, crawl: &str, options: &ExportOptions) -> Resul
     let selection = Selection::build(sources, crawl, options.run, options.outcome)?;
     selection.why_empty.as_ref().inspect(|why| warn!("nothing to export: {why}"));
     let rows = markdown::write(sources, &selection, folder)?;
-    Ok(Exported { rows, crawl: selection.crawl, done_lines: selection.done_lines, damaged: selection.damaged })
+    Ok(Exported::of(&selection, rows))
 }
 
 fn write(sources: &Sources, crawl: &str, options: &ExportOptions) -> Result<Exported> {
-    let mut target = Target::open(options.to.as_deref(), sources)?;
+    let target = Target::open(options.destination.file(), sources)?;
     let selection = Selection::build(sources, crawl, options.run, options.outcome)?;
-    let (format, unique) = (options.format(), options.unique.as_deref());
-    let is_json = matches!(format, Format::Jsonl | Format::Json);
+    let (is_json, unique) = (!options.destination.is_table(), options.unique.as_deref());
+    let records = |visit: &mut dyn FnMut(&[u8]) -> Result<()>| selection.each(sources, visit);
     let by_item = options.items
         || options.rule.is_some()
         || selection.itemized && (!is_json || unique.is_some_and(table::is_of_items));
-    let layout =
-        Layout { by_item, failures: options.outcome != Outcomes::Fetched, unique, rule: options.rule.as_deref() };
+    let layout = Layout {
+        of_changes: false,
+        by_item,
+        failures: options.outcome != Outcomes::Fetched,
+        unique,
+        rule: options.rule.as_deref(),
+    };
     let is_table = !is_json || by_item || unique.is_some();
-    let table = is_table.then(|| Table::survey(sources, &selection, layout)).transpose()?;
+    let table = is_table.then(|| Table::survey(&records, layout)).transpose()?;
 
     let no_items = || match &options.rule {
         Some(rule) => format!("no item is from a rule with `name = \"{}\"`", excerpt(rule)),
@@ -198,17 +166,11 @@ fn write(sources: &Sources, crawl: &str, options: &ExportOptions) -> Result<Expo
         }
         warn!("nothing to export: {why}");
     }
-    let mut rows = table.as_ref().map_or(0, |table| table.rows);
-    let written = match (&table, format) {
-        (Some(table), Format::Csv) => csv::write(table, &mut target, options.raw),
-        (Some(table), Format::Parquet) => parquet::write(table, &mut target),
-        (Some(table), Format::Sqlite) => sqlite::write(table, &mut target),
-        (table, _) => json::write(&mut target, format == Format::Json, |emit| match table {
-            Some(table) if by_item => table.each(|row| emit(json::object(table, row).as_bytes())),
-            Some(table) => table.each_with_record(|record, _| emit(record)),
-            None => selection.each(sources, |record| emit(record).map(|()| rows += 1)),
-        }),
-    };
-    target.finish(written)?;
-    Ok(Exported { rows, crawl: selection.crawl, done_lines: selection.done_lines, damaged: selection.damaged })
+    let rows = std::cell::Cell::new(table.as_ref().map_or(0, |table| table.rows));
+    options.destination.write(target, table.as_ref(), &|emit| match &table {
+        Some(table) if by_item => table.each(|row| emit(json::object(table, row).as_bytes())),
+        Some(table) => table.each_with_record(|record, _| emit(record)),
+        None => records(&mut |record| emit(record).map(|()| rows.update(|rows| rows + 1))),
+    })?;
+    Ok(Exported::of(&selection, rows.get()))
 }

@@ -15,8 +15,7 @@ const NO_ROOM: &str = "cannot build the database in a temporary file; set TMPDIR
 pub(super) fn write(table: &Table, mut output: impl Write) -> Result<()> {
     ensure!(table.columns.len() <= MOST_COLUMNS, "SQLite takes at most 2,000 columns; use --format jsonl");
     let file = tempfile::NamedTempFile::new().context(NO_ROOM)?;
-    let (database, name) =
-        (Connection::open(file.path()).context(NO_ROOM)?, if table.by_item { "items" } else { "pages" });
+    let (database, name) = (Connection::open(file.path()).context(NO_ROOM)?, table.name);
     let columns = table.columns.iter();
     let columns = columns.map(|column| {
         format!("\"{}\" {}", column.name.replace('"', "\"\"").replace('\0', "\\0"), sql_type(column.kind))

@@ -8,7 +8,6 @@ use leveret_common::record::RULE_KEY;
 use leveret_common::text::{excerpt, nearest};
 
 use super::cell::{Cell, Kind, Members, Scalar};
-use crate::results::{Selection, Sources};
 
 /// More than this means that data, such as a product's name, was used as a key.
 const MOST_COLUMNS: usize = 10_000;
@@ -42,6 +41,14 @@ const ITEM_COLUMNS: [(&str, Scalar); 6] = [
     ("reason", Scalar::Text),
 ];
 
+const CHANGE_COLUMNS: [(&str, Scalar); 5] = [
+    ("change", Scalar::Text),
+    ("url", Scalar::Text),
+    ("fields", Scalar::Unknown),
+    ("old", Scalar::Json),
+    ("new", Scalar::Json),
+];
+
 /// Where a value comes from, in the order of the columns.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Group {
@@ -52,8 +59,13 @@ enum Group {
     Last,
 }
 
-#[derive(Clone, Copy)]
+/// Visits JSON objects, as often as it is called.
+pub(crate) type Lines<'a> = &'a dyn Fn(&mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()>;
+
+#[derive(Clone, Copy, Default)]
 pub(super) struct Layout<'a> {
+    /// The lines are no records, and each is a row.
+    pub of_changes: bool,
     /// A row is an item, and not a record.
     pub by_item: bool,
     /// Adds the columns that explain skipped and failed tasks.
@@ -80,33 +92,46 @@ pub(super) struct Column {
 pub(super) struct Table<'a> {
     pub columns: Vec<Column>,
     pub rows: u64,
-    pub by_item: bool,
+    /// What a database calls it.
+    pub name: &'static str,
+    by_item: bool,
     rule: Option<&'a str>,
     /// The numbers of the rows that `--unique` leaves out.
     repeats: HashSet<u64>,
     positions: [HashMap<String, usize>; 4],
     fixed: Vec<(&'static str, Scalar)>,
-    sources: &'a Sources,
-    selection: &'a Selection,
+    lines: Lines<'a>,
 }
 
 impl<'a> Table<'a> {
     /// Reads the chosen records to find every column and its type.
-    pub(super) fn survey(sources: &'a Sources, selection: &'a Selection, layout: Layout<'a>) -> Result<Self> {
-        let Layout { by_item, failures, unique, rule } = layout;
-        let mut fixed = if by_item { ITEM_COLUMNS.to_vec() } else { RECORD_COLUMNS.to_vec() };
+    pub(super) fn survey(lines: Lines<'a>, layout: Layout<'a>) -> Result<Self> {
+        let Layout { of_changes, by_item, failures, unique, rule } = layout;
+        let mut fixed = if of_changes {
+            CHANGE_COLUMNS.to_vec()
+        } else if by_item {
+            ITEM_COLUMNS.to_vec()
+        } else {
+            RECORD_COLUMNS.to_vec()
+        };
         let explains = |name: &str| matches!(name, "reason" | "detail") || (by_item && name == "outcome");
         fixed.retain(|(name, _)| failures || !explains(name));
         let mut table = Self {
             columns: Vec::new(),
             rows: 0,
+            name: if of_changes {
+                "changes"
+            } else if by_item {
+                "items"
+            } else {
+                "pages"
+            },
             by_item,
             rule,
             repeats: HashSet::new(),
             positions: Default::default(),
             fixed,
-            sources,
-            selection,
+            lines,
         };
         for (name, scalar) in table.fixed.clone() {
             table.add(Group::Fixed, name, Kind::One(scalar));
@@ -115,7 +140,7 @@ impl<'a> Table<'a> {
             table.add(Group::Last, "final_url", Kind::One(Scalar::Text));
         }
         let fixed = table.fixed.clone();
-        selection.each(sources, |line| {
+        lines(&mut |line| {
             rows_of(line, &fixed, by_item, rule, |values| {
                 table.rows += 1;
                 for (group, key, cell) in values {
@@ -197,7 +222,7 @@ impl<'a> Table<'a> {
 
     pub(super) fn each_with_record(&self, mut visit: impl FnMut(&[u8], &[Option<Cell>]) -> Result<()>) -> Result<()> {
         let mut numbers = 0..;
-        self.selection.each(self.sources, |line| {
+        (self.lines)(&mut |line| {
             rows_of(line, &self.fixed, self.by_item, self.rule, |values| {
                 if numbers.next().is_some_and(|number| self.repeats.contains(&number)) {
                     return Ok(());
@@ -226,7 +251,7 @@ fn rows_of(
     shared.extend(meta.iter().flat_map(|meta| &meta.0).map(|(key, cell)| (Group::Meta, key.as_str(), *cell)));
     if !itemized {
         let is_placed = |key: &str| {
-            matches!(key, "meta" | "items" | "itemized" | "crawl" | "v" | "forced_id")
+            matches!(key, "meta" | "items" | "itemized" | "crawl" | "v" | "forced_id" | "revisit")
                 || fixed.iter().any(|(name, _)| *name == key)
         };
         let rest = record.0.iter().filter(|(key, _)| !is_placed(key));

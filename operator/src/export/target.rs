@@ -6,9 +6,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use leveret_stored::Sources;
 use tempfile::TempPath;
-
-use crate::results::Sources;
 
 pub(super) struct Target {
     output: BufWriter<Box<dyn Write + Send>>,
@@ -32,14 +31,13 @@ fn folder_of(path: &Path) -> &Path {
 
 impl Target {
     pub(super) fn open(to: Option<&Path>, sources: &Sources) -> Result<Self> {
-        let Some(given) = to.filter(|path| *path != Path::new("-")) else {
+        let Some(given) = to else {
             return Ok(Self::new(io::stdout(), "stdout".to_owned(), None));
         };
         let name = given.display().to_string();
         ensure!(!name.starts_with("s3://"), "--to takes a local file; export to one, and then copy it to {name}");
         let path = given.canonicalize().unwrap_or_else(|_| given.to_owned());
-        let is_source = sources.files.iter().any(|source| source.path == path);
-        ensure!(!is_source, "{name} is one of the sources; give --to a file outside them");
+        ensure!(!sources.has_file(&path), "{name} is one of the sources; give --to a file outside them");
         ensure!(!path.is_dir(), "{name} is a folder; give --to a file's name");
         let unwritable = || format!("cannot write {name}; check that its folder exists and is writable");
         let existing = fs::metadata(&path).ok();

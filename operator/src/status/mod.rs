@@ -1,6 +1,7 @@
 //! `leveret status`: how far a crawl is, and what holds it up.
 
 mod bounds;
+mod fill;
 mod pace;
 mod tallies;
 mod text;
@@ -73,6 +74,9 @@ pub struct Status {
     pub(crate) lost_workers: Vec<Lost>,
     /// With no rules or parser, the pages fetched.
     pub(crate) items: u64,
+    /// Fetched pages that a recrawl has found as they were.
+    pub(crate) unchanged: u64,
+    pub(crate) fallen_fields: Vec<fill::Fall>,
     pub warnings: Vec<String>,
     #[serde(flatten)]
     pub(crate) tallies: Tallies,
@@ -204,6 +208,8 @@ impl Status {
             runs: [survey.run, survey.previous],
             lost_workers: crawl.store.lost_workers(survey.run).await?.into_iter().map(Lost::new).collect(),
             items: count("count:itemized").map_or(survey.fetched, |_| count("count:items").unwrap_or(0)),
+            unchanged: count("count:unchanged").unwrap_or(0),
+            fallen_fields: fill::falls(&crawl.store.baseline().await?, &notes.tallies),
             warnings: Vec::new(),
             tallies: Tallies::new(&notes.tallies),
             still_failed: survey.failed.saturating_sub(survey.revived),

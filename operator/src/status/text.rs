@@ -40,6 +40,9 @@ impl Status {
             ("skipped", format!("{:>11}", thousands(self.skipped))),
             ("failed", format!("{:>11}{hint}", thousands(self.failed))),
         ];
+        if self.unchanged > 0 {
+            lines[0].1 += &format!("   {} of them unchanged", thousands(self.unchanged));
+        }
         lines.extend((self.items != self.fetched).then(|| ("items", format!("{:>11}", thousands(self.items)))));
         let missing = self.missing + self.missing_dead_letters;
         lines.extend((missing > 0).then(|| ("missing", format!("{:>11}", thousands(missing)))));

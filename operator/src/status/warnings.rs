@@ -69,9 +69,11 @@ pub(super) fn find(status: &Status, notes: &RunNotes) -> Vec<String> {
         is_telling(count("count:itemized")) && count("count:items") == 0 && status.finished,
         "No page gave an item. Check the rules' `on`, `match` and `each` with `leveret try URL`.".to_owned(),
     );
-    for (name, field) in &status.tallies.fields {
+    status.fallen_fields.iter().for_each(|fall| warn(true, fall.warning()));
+    let has_fallen = |name: &String| status.fallen_fields.iter().any(|fall| fall.field == *name);
+    for (name, field) in status.tallies.fields.iter().filter(|(name, _)| !has_fallen(name)) {
         warn(
-            is_telling(field.tried) && field.empty == field.tried,
+            is_telling(field.tried) && field.empty == field.tried && (status.unchanged == 0 || field.tried >= SEVERAL),
             format!("The field `{}` is empty in every item. Check its selector with `leveret try URL`.", excerpt(name)),
         );
     }

@@ -19,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 use rendering::Rendering;
 use source::Source;
 
+use crate::recrawl::Recrawl;
 use crate::sitemap::Downloader;
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -69,6 +70,7 @@ pub struct Enqueue {
     /// Every seed goes to the lowest queue, because the crawl's order is not by priority.
     pub flat: bool,
     pub shows_progress: bool,
+    recrawl: Option<Recrawl>,
     /// Is told the run that the seeds go into, before the first of them does.
     pub on_begin: Option<OnBegin>,
 }
@@ -89,6 +91,8 @@ pub struct Enqueued {
     unread: u64,
     #[serde(skip)]
     pub interrupted: bool,
+    #[serde(skip)]
+    is_recrawl: bool,
 }
 
 impl Enqueue {
@@ -106,10 +110,19 @@ impl Enqueue {
             options: options.clone(),
             downloader,
             rendering: Rendering::new(site, file)?,
+            recrawl: None,
             flat: false,
             shows_progress: true,
             on_begin: None,
         })
+    }
+
+    /// Starts the next run with the pages of earlier results too.
+    pub fn recrawling(mut self, recrawl: Recrawl) -> Result<Self> {
+        ensure!(!self.options.force && !self.options.mark_done, "a recrawl takes neither --force nor --mark-done");
+        // Workers may wait until all of it is in.
+        (self.options.fresh, self.options.max_backlog) = (true, None);
+        Ok(Self { recrawl: Some(recrawl), ..self })
     }
 
     /// `signal` ends it early, after what has been sent is confirmed.
@@ -125,7 +138,15 @@ impl Enqueued {
         self.invalid == 0 && self.unread == 0 && !self.interrupted
     }
 
+    /// It was a recrawl, and no page was due.
+    pub fn had_nothing_due(&self) -> bool {
+        self.is_recrawl && self.read == 0 && self.is_whole()
+    }
+
     pub fn summary(&self) -> String {
+        if self.had_nothing_due() {
+            return "No page is due, so no run has begun.".to_owned();
+        }
         let entered = match self.marked_done {
             Some(marked) => format!("{} marked done", thousands(marked)),
             None => format!("{} enqueued", thousands(self.enqueued)),
@@ -136,7 +157,9 @@ impl Enqueued {
 
     /// What the user should know beyond the figures.
     pub fn advice(&self) -> Option<&'static str> {
-        if self.interrupted {
+        if self.is_recrawl {
+            self.interrupted.then_some("interrupted; the next recrawl takes the pages that this run lacks")
+        } else if self.interrupted {
             Some("interrupted; run the same command again, without --fresh, to add any that are missing")
         } else if self.marked_done.is_none() && self.ended > 0 && self.ended == self.read - self.invalid {
             Some(

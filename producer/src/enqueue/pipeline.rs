@@ -12,8 +12,8 @@ use leveret_common::broker::Publisher;
 use leveret_common::intake::{self, Intake, Offer};
 use leveret_common::producing::Producing;
 use leveret_common::progress::Snapshot;
-use leveret_common::store::{Edit, Known, LedgerKey};
-use leveret_common::task::{Run, Stamp, Token};
+use leveret_common::store::{Edit, Hold, Known, LedgerKey};
+use leveret_common::task::{Run, Stamp, Token, host_of};
 use leveret_common::text::thousands;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::task::JoinHandle;
@@ -36,6 +36,8 @@ struct Pipeline {
     flat: bool,
     bar: ProgressBar,
     begun: Option<(Run, Producing)>,
+    /// Workers that follow links wait while a recrawl holds this.
+    recrawling: Option<Hold>,
     /// Batches that the ledger may not know yet.
     sent: VecDeque<(HashSet<LedgerKey>, JoinHandle<leveret_common::Result<u64>>)>,
     duplicates: Option<BufWriter<File>>,
@@ -55,19 +57,27 @@ pub(super) async fn run(mut job: Enqueue, crawl: &Crawl, signal: &CancellationTo
         flat: job.flat,
         bar: source::progress_bar(&job),
         begun: None,
+        recrawling: None,
         sent: VecDeque::new(),
         duplicates: job.options.duplicates.as_ref().map(create).transpose()?.map(BufWriter::new),
-        counts: Enqueued { marked_done: job.options.mark_done.then_some(0), ..Enqueued::default() },
+        counts: Enqueued {
+            marked_done: job.options.mark_done.then_some(0),
+            is_recrawl: job.recrawl.is_some(),
+            ..Enqueued::default()
+        },
         said_full: false,
         on_begin: job.on_begin.take(),
     };
-    let items = source::start(job, crawl.ignored_params.clone(), pipeline.bar.clone());
+    let items = source::start(job, crawl, pipeline.bar.clone());
     let mut result = signal.run_until_cancelled(pipeline.drive(items)).await;
     if result.is_none() {
         pipeline.counts.interrupted = true;
         result = tokio::time::timeout(GRACE, pipeline.land(0)).await.ok();
     }
     pipeline.bar.finish_and_clear();
+    if let Some(hold) = pipeline.recrawling {
+        hold.release().await;
+    }
     if let Some((_, hold)) = pipeline.begun {
         hold.release().await;
     }
@@ -88,28 +98,34 @@ impl Pipeline {
             if items.recv_many(&mut batch, room).await == 0 {
                 return self.land(0).await;
             }
-            let (mut seeds, mut places) = (Vec::with_capacity(batch.len()), None::<OwnedSemaphorePermit>);
+            let (mut seeds, mut resting, mut places) =
+                (Vec::with_capacity(batch.len()), Vec::new(), None::<OwnedSemaphorePermit>);
             for (item, place) in batch.drain(..) {
                 match &mut places {
                     Some(places) => places.merge(place),
                     none => *none = Some(place),
                 }
-                seeds.extend(self.count(item));
+                self.sort(item, &mut seeds, &mut resting);
             }
             if !seeds.is_empty() {
                 self.send(seeds, places).await?;
+            }
+            if !resting.is_empty() {
+                let entries: Vec<_> = resting.iter().map(|seed| (seed.id.into(), host_of(&seed.url))).collect();
+                self.crawl.store.edit(Edit::MarkDone, &entries).await?;
             }
             let Enqueued { enqueued, duplicates, .. } = self.counts;
             self.bar.set_message(format!("{} enqueued, {} duplicates", thousands(enqueued), thousands(duplicates)));
         }
     }
 
-    fn count(&mut self, item: Item) -> Option<Seed> {
+    fn sort(&mut self, item: Item, seeds: &mut Vec<Seed>, resting: &mut Vec<Seed>) {
         match item {
             Item::Seed(seed) => {
                 self.counts.read += 1;
-                return Some(seed);
+                seeds.push(seed);
             }
+            Item::Resting(seed) => resting.push(seed),
             Item::Invalid(cause) => {
                 (self.counts.read, self.counts.invalid) = (self.counts.read + 1, self.counts.invalid + 1);
                 self.bar.suspend(|| warn!("{cause}"));
@@ -119,13 +135,15 @@ impl Pipeline {
                 self.bar.suspend(|| error!("{cause:#}"));
             }
         }
-        None
     }
 
     async fn run(&mut self) -> Result<Run> {
         Ok(match &mut self.begun {
             Some((run, _)) => *run,
             none => {
+                if self.counts.is_recrawl {
+                    self.recrawling = Some(self.hasty.store.lock("recrawl", || ()).await?);
+                }
                 let run = none.insert(intake::begin(&self.hasty, self.options.fresh).await?).0;
                 self.on_begin.take().into_iter().for_each(|tell| tell(run));
                 run
@@ -157,7 +175,12 @@ impl Pipeline {
             task.priority = task.priority.or(Some(self.options.priority)).filter(|priority| *priority > 0);
             task.force = (task.force || self.options.force) && !self.options.mark_done;
             let level = task.priority.filter(|_| !self.flat).unwrap_or(0);
-            Offer::new(task, &url, Stamp::new(id, run, Token::random()), level)
+            let stamp = Stamp {
+                run,
+                token: Token::random(),
+                ..task.stamp.take().unwrap_or(Stamp::new(id, run, Token::default()))
+            };
+            Offer::new(task, &url, stamp, level)
         };
         let offers: Vec<Offer> = seeds.into_iter().map(offer).collect();
         if self.options.mark_done {
@@ -172,8 +195,10 @@ impl Pipeline {
         }
         // A batch leaves `sent` only before the question, so each earlier seed is in the answer or in `sent`.
         self.land(2).await?;
-        let mut known =
-            self.intake.ask(run, &offers.iter().map(|offer| (offer.entry().0, 0)).collect::<Vec<_>>()).await?;
+        let mut known = self
+            .intake
+            .ask(run, &offers.iter().map(|offer| (offer.entry().0, offer.depth)).collect::<Vec<_>>())
+            .await?;
         for (offer, known) in offers.iter().zip(&mut known) {
             if self.sent.iter().any(|(keys, _)| keys.contains(&offer.entry().0)) {
                 *known = Known::Queued;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
+use leveret_common::Crawl;
 use leveret_common::fingerprint::Fingerprint;
 use leveret_common::task::Task;
 use leveret_common::text::{excerpt, printable, without_password};
@@ -16,6 +17,7 @@ use tracing::trace;
 use url::Url;
 
 use super::Enqueue;
+use crate::recrawl::{Planned, Recrawl};
 use crate::seeds::{self, Entry, ReadOptions};
 use crate::sitemap::{self, Downloader};
 
@@ -35,9 +37,10 @@ pub(super) struct Seed {
     pub id: Fingerprint,
 }
 
-#[expect(clippy::large_enum_variant, reason = "nearly every item is a seed")]
 pub(super) enum Item {
     Seed(Seed),
+    /// A page that a recrawl leaves alone.
+    Resting(Seed),
     /// Where and why.
     Invalid(String),
     Unread(anyhow::Error),
@@ -106,16 +109,17 @@ impl Source {
 pub(super) fn progress_bar(job: &Enqueue) -> ProgressBar {
     let (bar, template) = match job.sources.iter().map(Source::size).sum::<Option<u64>>() {
         _ if !job.shows_progress => return ProgressBar::hidden(),
-        Some(bytes) => (ProgressBar::new(bytes), "{bar:30} {percent}% {msg}, {eta} left"),
-        None => (ProgressBar::new_spinner(), "{spinner} {msg}"),
+        Some(bytes) if job.recrawl.is_none() => (ProgressBar::new(bytes), "{bar:30} {percent}% {msg}, {eta} left"),
+        _ => (ProgressBar::new_spinner(), "{spinner} {msg}"),
     };
     bar.with_style(ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()))
 }
 
 /// The thread is never joined, because it may be waiting for a pipe when the command ends.
-pub(super) fn start(mut job: Enqueue, ignored: Arc<[String]>, bar: ProgressBar) -> mpsc::UnboundedReceiver<Read> {
+pub(super) fn start(mut job: Enqueue, crawl: &Crawl, bar: ProgressBar) -> mpsc::UnboundedReceiver<Read> {
     let ((sender, items), ahead, runtime) =
         (mpsc::unbounded_channel(), Arc::new(Semaphore::new(AHEAD)), Handle::current());
+    let (name, ignored) = (crawl.name.clone(), crawl.ignored_params.clone());
     std::thread::spawn(move || {
         let mut downloader = job.downloader.take();
         let send = |item, size: usize| {
@@ -128,12 +132,25 @@ pub(super) fn start(mut job: Enqueue, ignored: Arc<[String]>, bar: ProgressBar) 
                 ControlFlow::Break(())
             }
         };
+        let read = |recrawl: &Recrawl| recrawl.read(&name, &ignored, !job.sources.is_empty(), &runtime);
+        let mut plan = match job.recrawl.as_ref().map(read).transpose() {
+            Ok(plan) => plan,
+            Err(error) => {
+                let _ = send(Item::Unread(error), 0);
+                return;
+            }
+        };
         let mut emit = |name: &str, entry| match entry {
-            Entry::Task { mut task, url, line } => {
+            Entry::Task { mut task, url, line, lastmod } => {
                 job.rendering.apply(&mut task, &url);
                 trace!(line, "read a seed from {}", printable(name));
-                let size = task.size();
-                send(Item::Seed(Seed { id: task.fingerprint(&url, &ignored), task, url }), size)
+                let (size, id) = (task.size(), task.fingerprint(&url, &ignored));
+                match &mut plan {
+                    Some(plan) => plan
+                        .add_seed(id, task, lastmod)
+                        .map_or_else(|error| send(Item::Unread(error), 0), ControlFlow::Continue),
+                    None => send(Item::Seed(Seed { id, task, url }), size),
+                }
             }
             Entry::Invalid { cause, .. } if name.is_empty() => send(Item::Invalid(cause), 0),
             Entry::Invalid { line: 0, cause } => send(Item::Invalid(format!("{}: {cause}", printable(name))), 0),
@@ -144,6 +161,17 @@ pub(super) fn start(mut job: Enqueue, ignored: Arc<[String]>, bar: ProgressBar) 
                 let _ = send(Item::Unread(error), 0);
             }
         }
+        let emit = |planned| {
+            let (item, task, url): (fn(_) -> _, Task, _) = match planned {
+                Planned::Visit(task, url) => (Item::Seed, task, url),
+                Planned::Rest(task, url) => (Item::Resting, task, url),
+            };
+            let (size, id) =
+                (task.size(), task.stamp.as_ref().map_or_else(|| task.fingerprint(&url, &ignored), |stamp| stamp.id));
+            send(item(Seed { id, task, url }), size).continue_value().context("the recrawl has ended")
+        };
+        let lack = plan.and_then(|plan| plan.each(emit).map_or_else(Some, |left_out| left_out.map(anyhow::Error::msg)));
+        let _ = lack.map(|error| send(Item::Unread(error), 0));
     });
     items
 }

@@ -46,6 +46,8 @@ pub(crate) enum Entry {
         task: Task,
         url: Url,
         line: u64,
+        /// When its sitemap says that it last changed, in seconds since 1970.
+        lastmod: Option<i64>,
     },
     Invalid {
         line: u64,
@@ -56,7 +58,7 @@ pub(crate) enum Entry {
 impl Entry {
     pub(crate) fn new(line: u64, seed: Result<(Task, Url), String>) -> Self {
         match seed {
-            Ok((task, url)) => Self::Task { task, url, line },
+            Ok((task, url)) => Self::Task { task, url, line, lastmod: None },
             Err(cause) => Self::Invalid { line, cause },
         }
     }

@@ -35,7 +35,7 @@ pub(super) fn read(input: impl Read, found: &mut Found) -> Result<ControlFlow<()
             bail!("it is neither XML nor a list of URLs; check that this is the sitemap's address");
         }
         let link =
-            if line.flaw == Some(Flaw::TooLong) { Err(Flaw::TooLong.cause()) } else { Ok(Link::Page(&line.text)) };
+            if line.flaw == Some(Flaw::TooLong) { Err(Flaw::TooLong.cause()) } else { Ok(Link::Page(&line.text, "")) };
         if found(link, blank_lines + line.number).is_break() {
             return Ok(ControlFlow::Break(()));
         }

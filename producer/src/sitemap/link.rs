@@ -3,7 +3,8 @@
 use std::ops::ControlFlow;
 
 pub(super) enum Link<'a> {
-    Page(&'a str),
+    /// With its `lastmod`, or nothing.
+    Page(&'a str, &'a str),
     Sitemap(&'a str),
 }
 

@@ -16,6 +16,7 @@ use std::ops::ControlFlow;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
+use chrono::{DateTime, NaiveDate};
 use leveret_common::fingerprint::Fingerprint;
 use leveret_common::task::Task;
 use leveret_common::text::thousands;
@@ -52,6 +53,14 @@ pub(crate) fn walk(
         });
     }
     Ok(())
+}
+
+/// A time with no zone, or a mere day, stands for the latest moment that it can mean anywhere.
+fn latest_time(lastmod: &str) -> Option<i64> {
+    let exact =
+        DateTime::parse_from_rfc3339(lastmod).or_else(|_| DateTime::parse_from_str(lastmod, "%Y-%m-%dT%H:%M%#z"));
+    let day = || lastmod.get(..10)?.parse::<NaiveDate>().ok()?.and_hms_opt(0, 0, 0);
+    exact.ok().map(|time| time.timestamp() + 1).or_else(|| Some(day()?.and_utc().timestamp() + 36 * 3600))
 }
 
 struct Walk<'a> {
@@ -126,7 +135,10 @@ impl Walk<'_> {
         depth: u32,
     ) -> ControlFlow<()> {
         let entry = match link {
-            Ok(Link::Page(text)) => Entry::new(line, resolve(text, base)),
+            Ok(Link::Page(text, lastmod)) => match resolve(text, base) {
+                Ok((task, url)) => Entry::Task { task, url, line, lastmod: latest_time(lastmod) },
+                Err(cause) => Entry::Invalid { line, cause },
+            },
             Ok(Link::Sitemap(text)) => match resolve(text, base).and_then(|(_, url)| self.add(url, depth + 1)) {
                 Ok(()) => return ControlFlow::Continue(()),
                 Err(cause) => Entry::Invalid { line, cause },

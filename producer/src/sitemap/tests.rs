@@ -78,7 +78,7 @@ fn links(bytes: &[u8]) -> Vec<String> {
     let mut found = Vec::new();
     let result = document::read(bytes, &mut |link, line| {
         found.push(match link.unwrap() {
-            Link::Page(text) => format!("{line} page {}", resolve(text, None).unwrap().1),
+            Link::Page(text, _) => format!("{line} page {}", resolve(text, None).unwrap().1),
             Link::Sitemap(text) => format!("{line} sitemap {}", resolve(text, None).unwrap().1),
         });
         ControlFlow::Continue(())

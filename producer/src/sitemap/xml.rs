@@ -29,6 +29,8 @@ struct Listing {
     /// Text at this depth is the link. Some indexes put it straight into `<sitemap>`, with no `<loc>`.
     text_depth: Option<usize>,
     link: String,
+    is_in_lastmod: bool,
+    lastmod: String,
     line: u64,
 }
 
@@ -103,12 +105,22 @@ impl Listing {
             _ => return None,
         };
         let (prefix, is_sitemap) = (prefix(tag).to_owned(), name == "sitemap");
-        Some(Self { depth, prefix, is_sitemap, text_depth, link: String::new(), line })
+        Some(Self {
+            depth,
+            prefix,
+            is_sitemap,
+            text_depth,
+            link: String::new(),
+            is_in_lastmod: false,
+            lastmod: String::new(),
+            line,
+        })
     }
 
     fn enter(&mut self, tag: &BytesStart, depth: usize, line: u64) {
         let is_own = depth == self.depth + 1 && prefix(tag) == self.prefix;
         let name = tag.local_name().into_inner();
+        self.is_in_lastmod = is_own && name == "lastmod";
         let is_loose = self.text_depth == Some(self.depth);
         if !is_own || !matches!((name, is_loose), ("loc", true) | ("link", false)) {
             return;
@@ -125,13 +137,17 @@ impl Listing {
 
     /// Text beyond the limit of a URL is dropped, and what is kept is still long enough to be refused.
     fn add(&mut self, text: &str, depth: usize) {
+        if self.is_in_lastmod && depth == self.depth + 1 && self.lastmod.trim().is_empty() {
+            self.lastmod = text.trim().chars().take(40).collect();
+        }
         if self.text_depth == Some(depth) && self.link.len() <= 2 * MAX_URL_BYTES {
             self.link.push_str(if self.link.is_empty() { text.trim_start() } else { text });
         }
     }
 
     fn link(&self) -> Option<Link<'_>> {
-        let link = if self.is_sitemap { Link::Sitemap(&self.link) } else { Link::Page(&self.link) };
+        let link =
+            if self.is_sitemap { Link::Sitemap(&self.link) } else { Link::Page(&self.link, self.lastmod.trim()) };
         (!self.link.is_empty()).then_some(link)
     }
 }

@@ -87,8 +87,8 @@ fn a_login_that_needs_scripts_opens_the_site_for_the_fleet() {
         let is_in = hit.headers.get("cookie").is_some_and(|sent| sent.contains(&cookie));
         match hit.path.as_str() {
             "/login" => shell(
-                "app.innerHTML = '<input id=user><input type=password><button>Go</button>';
-                 app.lastChild.onclick = () => fetch('/session', { method: 'POST', body: btoa(user.value + user.nextSibling.value) })
+                "app.innerHTML = '<input id=user><input type=password><button>Show</button><button id=go>Sign in</button><button>Forgot it?</button>';
+                 go.onclick = () => fetch('/session', { method: 'POST', body: btoa(user.value + user.nextSibling.value) })
                    .then(answer => { if (answer.ok) document.cookie = 'proof=ann', location = '/plain' })",
             ),
             "/session" if hit.body == "YW5uc2VzYW1l" => Reply::page().header("Set-Cookie", format!("{cookie}; HttpOnly")),

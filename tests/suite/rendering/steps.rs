@@ -6,7 +6,7 @@ use super::{json, shell, text, tried, with_chromium};
 use crate::support::*;
 
 const CATALOGUE: &str = "
-    app.innerHTML = '<button id=accept>OK</button><form hidden><input id=q></form><ul></ul><button class=more>More</button><p id=end>';
+    app.innerHTML = '<button id=accept>OK</button><form hidden><input id=q></form><ul></ul><button class=more>More</button><p id=end>.</p><footer style=height:3000px></footer>';
     const form = document.forms[0], list = app.querySelector('ul'), more = app.querySelector('.more');
     let page = 0;
     const load = async () => {
@@ -52,6 +52,15 @@ fn a_page_is_taken_once_its_timers_workers_and_moves_are_over() {
     let site = Site::with_robots(1, |hit| match hit.path.as_str() {
         "/robots.txt" => Reply::of("text/plain", "User-agent: *\nDisallow: /barred"),
         "/timer" => shell("setTimeout(() => app.append('done'), 1500)"),
+        "/chain" => shell("setTimeout(() => setTimeout(() => app.append('done'), 1500), 1500)"),
+        "/declared" => Reply::html("<div><template shadowrootmode=open>done</template></div>"),
+        "/sandbox" => {
+            Reply::html("done<script>document.write('!')</script>").header("Content-Security-Policy", "sandbox")
+        }
+        "/aborting" => shell(
+            "function Event() {} fetch('/hang', { signal: AbortSignal.timeout(300) }).catch(() => app.append('done'))",
+        ),
+        "/hang" => Reply::page().after(600.0),
         "/slow" => shell("fetch('/late').then(answer => answer.text()).then(text => app.append(text))"),
         "/late" => Reply::of("text/plain", gzip(b"done")).header("Content-Encoding", "gzip").after(2.5),
         "/worker" => shell("new Worker('/worker.js').onmessage = message => app.append(message.data)"),
@@ -78,8 +87,7 @@ fn a_page_is_taken_once_its_timers_workers_and_moves_are_over() {
         ),
         _ => Reply::status(404),
     });
-    let good =
-        "timer slow worker module polling shadow dialogs download challenge flaky framing traces/1 traces/2 traces/3";
+    let good = "timer chain declared sandbox aborting slow worker module polling shadow dialogs download challenge flaky framing traces/1 traces/2 traces/3";
     rig.seeds(good.split(' ').chain(["to-gone", "to-barred", "loop"]).map(|name| site.url(0, format!("/{name}"))));
     rig.ok(&format!("crawl seeds.txt {FAST} --render --tabs 2 --save text"));
 
@@ -96,6 +104,15 @@ fn a_page_is_taken_once_its_timers_workers_and_moves_are_over() {
         }
     }
     assert!(!site.paths().contains(&"/barred".to_owned()));
+    assert_eq!(rig.status()["cut"], json!({}));
+}
+
+#[test]
+fn a_link_keeps_the_encoding_of_its_page() {
+    let Some(rig) = with_chromium(Rig::bare) else { return };
+    let site = Site::new(1, |_| Reply::of("text/html; charset=windows-1251", b"<a href=/s?q=\xcf\xf0>\xcf\xf0</a>"));
+    let record = tried(&rig, &format!("--follow --save text --render {}", site.url(0, "/")));
+    assert_eq!((text(&record), &record["follow"][0]["url"]), ("Пр", &json!(site.url(0, "/s?q=%CF%F0"))));
 }
 
 #[test]

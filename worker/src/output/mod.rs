@@ -5,6 +5,7 @@ mod folder;
 mod shape;
 mod sink;
 mod stalls;
+mod transcript;
 mod warc;
 
 use std::path::PathBuf;
@@ -19,6 +20,7 @@ use folder::Folder;
 pub(crate) use shape::{Entry, Shape};
 use sink::{Sink, Writer};
 pub(crate) use stalls::Stalls;
+pub(crate) use transcript::Transcript;
 use warc::Archive;
 
 use crate::memory::Memory;

@@ -8,6 +8,7 @@ use chrono::{SecondsFormat, Utc};
 use data_encoding::BASE32;
 use flate2::write::GzEncoder;
 use futures_util::future::BoxFuture;
+use leveret_common::record::PART_FIELD;
 use leveret_common::{Error, Result};
 use leveret_fetch::{Cap, Hook, Purpose, Request, Response, Spool};
 use reqwest::StatusCode;
@@ -20,9 +21,6 @@ use super::{Entry, Stalls};
 use crate::cpu;
 use crate::memory::Memory;
 use crate::options::Compression;
-
-/// Marks what a rendered page has asked for, which is no page of the crawl.
-pub(crate) const PART_FIELD: &str = "Leveret-Part";
 
 /// Adds each exchange for a page to the WARC.
 pub(crate) struct Archive {

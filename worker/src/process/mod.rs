@@ -100,7 +100,11 @@ pub async fn run(
     let _ = timeout(GOODBYE_TIME, goodbye).await;
     tokio::join!(scraper.close(), renderer.close());
     let [fetched, skipped, failed] = stats.outcomes();
-    if scraper.is_itemized() && fetched > 0 && stats.items.load(Relaxed) == 0 && !is_summed_up {
+    if scraper.is_itemized()
+        && fetched > stats.unchanged.load(Relaxed)
+        && stats.items.load(Relaxed) == 0
+        && !is_summed_up
+    {
         warn!("no page gave an item; check the rules' `on` and `match` with `leveret try`");
     }
     if !drained {

@@ -4,6 +4,7 @@ mod owned;
 mod pdf;
 mod record;
 mod rendering;
+mod revisit;
 
 use std::mem::take;
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use std::time::Duration;
 use anyhow::ensure;
 use leveret_common::Error;
 use leveret_common::record::{Failure, Reason, Record, StoredFile};
+use leveret_common::revisit::{Digest, Validators};
 use leveret_common::task::{Render, route_of};
 use leveret_common::text::without_user;
 use leveret_fetch::{FetchError, Response};
@@ -21,6 +23,7 @@ use url::Url;
 
 use self::owned::OwnedPage;
 pub(crate) use self::rendering::{Rendering, Requested};
+pub(crate) use self::revisit::body_hash;
 use crate::cpu::{self, When};
 use crate::found::Found;
 use crate::handler::{Fault, FaultKind, Handler, Parser};
@@ -48,6 +51,8 @@ pub(crate) struct Scraper {
     pages: AtomicU64,
     max_depth: Option<u32>,
     limits: Limits,
+    /// Of all the settings that decide what a page gives.
+    digest: Digest,
     /// The `--name` that records carry.
     crawl: Option<String>,
 }
@@ -62,11 +67,12 @@ pub(crate) struct Fetched<'a> {
     pub rendering: Option<&'a Rendering>,
     /// A browser is to be had for its links, whether or not this page needed one.
     pub may_render: bool,
+    pub validators: Option<&'a Validators>,
 }
 
 impl<'a> Fetched<'a> {
     pub(crate) fn plain(job: &'a Job, response: &'a Response) -> Self {
-        Self { job, response, file: None, rendering: None, may_render: false }
+        Self { job, response, file: None, rendering: None, may_render: false, validators: None }
     }
 }
 
@@ -87,7 +93,10 @@ impl Scraper {
         let saves = |part| options.save.contains(&part);
         ensure!(!saves(Save::None) || options.save.len() == 1, "--save takes either `none` or a list of parts");
         let body = saves(Save::Body) || options.save.is_empty() && !rules.extracts();
+        let PageOptions { save, exec, max_links, ignore_nofollow, ignore_traps, .. } = options;
+        let settings = format!("{save:?} {exec:?} {} {max_links} {ignore_nofollow} {ignore_traps}", handler.is_some());
         Ok(Self {
+            digest: Digest::of(&[rules.digest().as_bytes(), settings.as_bytes()]),
             parser: Parser::start(options, handler).await?,
             saves: Wants {
                 body,
@@ -162,6 +171,10 @@ impl Scraper {
         4 * size + tree + links * Found::BYTES
     }
 
+    fn follows_from(&self, job: &Job) -> bool {
+        self.max_depth.is_none_or(|most| job.stamp.depth < most)
+    }
+
     fn page<'a>(&self, fetched: Fetched<'a>, url: &'a Url, link_header: Option<&'a str>, body: &'a [u8]) -> Page<'a> {
         let Fetched { job, response, may_render, .. } = fetched;
         Page {
@@ -175,7 +188,7 @@ impl Scraper {
             label: &job.task.label,
             scope: job.scope(),
             limits: self.limits.keeping_routes(may_render || self.rules.renders()),
-            follow: self.max_depth.is_none_or(|most| job.stamp.depth < most),
+            follow: self.follows_from(job),
         }
     }
 
@@ -233,8 +246,16 @@ impl Scraper {
             found.task.render.get_or_insert(Render::Always);
         }
         let body = (self.saves.body && file.is_none()).then_some(&body[..]);
-        let record =
-            cpu::run_if(self.saves.body && is_large, || shape(&self.page_record(fetched, &parsed, body))).await;
+        // A recrawl has seeded these with the meta that this page gave them before.
+        if job.stamp.earlier.is_some() {
+            found.iter_mut().for_each(|found| found.task.force |= found.task.meta.is_some());
+        }
+        let record = || {
+            let mut record = self.page_record(fetched, &parsed, body);
+            record.revisit.validators.rules.take_if(|_| revisit::must_be_read_again(job, &found));
+            shape(&record)
+        };
+        let record = cpu::run_if(self.saves.body && is_large, record).await;
         Ok(Findings { record, items: parsed.items.len(), found })
     }
 }

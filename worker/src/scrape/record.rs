@@ -6,16 +6,17 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use chrono::{SecondsFormat, Utc};
 use leveret_common::record::{Failure, Outcome, RECORD_FORMAT, Reason, Record};
+use leveret_common::revisit::Revisit;
 use leveret_common::text::without_user;
 use serde_json::value::RawValue;
 
-use super::{Fetched, Scraper};
+use super::{Fetched, Scraper, revisit};
 use crate::job::Job;
 use crate::page::Parsed;
 
 impl Scraper {
     /// With nothing of a response.
-    fn bare_record<'a>(&'a self, job: &'a Job, outcome: Outcome) -> Record<'a> {
+    pub(super) fn bare_record<'a>(&'a self, job: &'a Job, outcome: Outcome) -> Record<'a> {
         static NO_META: LazyLock<Box<RawValue>> =
             LazyLock::new(|| RawValue::from_string("{}".to_owned()).unwrap_or_default());
         Record {
@@ -42,6 +43,8 @@ impl Scraper {
             items: &[],
             itemized: self.is_itemized(),
             v: RECORD_FORMAT,
+            unchanged: false,
+            revisit: revisit::of_job(job),
             rendered: false,
             captured: None,
             screenshot: None,
@@ -79,6 +82,7 @@ impl Scraper {
             status: Some(response.status),
             content_type: response.header("content-type"),
             bytes: response.body.len(),
+            revisit: Revisit { validators: page.validators.cloned().unwrap_or_default(), ..revisit::of_job(job) },
             rendered: rendering.is_some(),
             captured: rendering.and_then(|rendering| rendering.captured.as_deref()),
             screenshot: rendering.and_then(|rendering| rendering.screenshot.as_deref()),

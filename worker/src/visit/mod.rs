@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use leveret_common::record::{Failure, Reason};
+use leveret_common::revisit::Validators;
 use leveret_common::store::{Answer, Check, RobotsState};
 use leveret_common::task::host_of;
 use leveret_common::{Result, crash};
@@ -34,6 +35,9 @@ use crate::{cpu, policy};
 /// The wait of a task that meets another's lease.
 const LEASED_WAIT: Duration = Duration::from_secs(1);
 
+/// The validators to send to a job's target, if there are any.
+pub(crate) type StillValid<'a> = dyn Fn(&Job) -> Option<&Validators> + Sync + 'a;
+
 pub(crate) struct Visitor {
     pub fetcher: Fetcher,
     pub gate: Gate,
@@ -53,7 +57,7 @@ pub(crate) struct Claimed {
 }
 
 pub(crate) struct Visited {
-    /// A success, decoded.
+    /// A success, decoded; or a 304 that was asked for.
     pub response: Response,
     /// Kept where the order must be exact, so that the next request waits for this page's links.
     pub slot: Option<Slot>,
@@ -107,6 +111,7 @@ impl Visitor {
         job: &mut Job,
         mut claimed: Claimed,
         lease: &mut Option<Lease>,
+        still_valid: &StillValid<'_>,
     ) -> Result<Visited, Stop> {
         loop {
             let Claimed { reply: Reply { answer, run, lease: granted, slot, .. }, bar } = claimed;
@@ -128,7 +133,7 @@ impl Visitor {
                 (Errand::Page(check), None) => {
                     match check.and_then(|check| self.url_to_check(job, slot.as_ref()?, check)) {
                         Some(url) => Box::pin(self.check_host(job, url, slot)).await.map(|()| None)?,
-                        None => match self.fetch_page(job, slot).await? {
+                        None => match self.fetch_page(job, slot, still_valid).await? {
                             Some(visited) => return Ok(visited),
                             None => None,
                         },
@@ -140,12 +145,18 @@ impl Visitor {
     }
 
     /// `None` means that the answer was a redirect or a refresh, and the job's target has moved on.
-    async fn fetch_page(&self, job: &mut Job, mut slot: Option<Slot>) -> Result<Option<Visited>, Stop> {
+    async fn fetch_page(
+        &self,
+        job: &mut Job,
+        mut slot: Option<Slot>,
+        still_valid: &StillValid<'_>,
+    ) -> Result<Option<Visited>, Stop> {
         if !self.control.take_request() {
             return Err(if job.target.hop.count > 0 { Stop::Wait(Duration::ZERO) } else { Stop::HandBack });
         }
         let mut request = self.fetcher.prepare(&job.task, &job.target, Purpose::Page);
         request.epoch = (job.stamp.run, job.stamp.cleared);
+        let is_conditional = still_valid(job).is_some_and(|validators| request.only_if_changed(validators));
         let sent = self.send(&request, &mut slot).await;
         job.has_sent |= !matches!(sent, Err(FetchError::Local(_) | FetchError::LoggingIn));
         let (mut response, pause) = sent?;
@@ -155,6 +166,9 @@ impl Visitor {
         }
         let slot = slot.filter(|slot| response.is_success() && self.is_in_order(&slot.host));
         self.fetcher.answered(&request, &response).await?;
+        if is_conditional && response.status == 304 {
+            return Ok(Some(Visited { response, slot }));
+        }
         let is_ban = self.options.retry_status.contains(&response.status);
         let most = self.options.page.max_redirects;
         let from = if response.is_success() && !is_ban {

@@ -31,5 +31,6 @@ return cmsgpack.pack({
   now = floor(now), run = run, paused = meta_number('paused') == 1, stop = meta_number('stop'),
   epoch = meta_number('epoch'), limits = call('HGET', META, 'limits'), recall = recall_due, open = total_open(),
   activity = meta_number('activity'), workers = workers, packed = open.packed or 0, ahead_of_packs = ahead_of_packs,
+  is_recrawl_coming_in = call('EXISTS', prefix .. 'lock:recrawl') == 1,
   drops = call('LRANGE', run_prefix .. 'drops', 0, -1),
 })

@@ -1,4 +1,4 @@
-//! Finds the result files, and reads their lines.
+//! Finds the result files and the archives, and reads their lines.
 
 use std::collections::HashSet;
 use std::fs::{self, File};
@@ -13,6 +13,8 @@ use leveret_common::text::printable;
 use tempfile::TempDir;
 use tokio::io::AsyncWriteExt;
 
+use crate::scan::Place;
+
 const BUFFER_BYTES: usize = 256 * 1024;
 /// A fleet leaves thousands of small objects, so the time goes on round trips.
 const DOWNLOADS_AT_ONCE: usize = 16;
@@ -26,8 +28,10 @@ pub(crate) struct Source {
 }
 
 #[derive(Default)]
-pub(crate) struct Sources {
-    pub files: Vec<Source>,
+pub struct Sources {
+    pub(crate) files: Vec<Source>,
+    pub(crate) archives: Vec<Source>,
+    takes_archives: bool,
     /// Objects are downloaded once, for all the passes.
     copies: Option<TempDir>,
     seen: HashSet<PathBuf>,
@@ -38,8 +42,54 @@ fn holds_results(name: &str) -> bool {
 }
 
 impl Sources {
-    pub(crate) async fn gather(given: &[String]) -> Result<Self> {
-        let mut sources = Self::default();
+    pub async fn gather(given: &[String]) -> Result<Self> {
+        Self::default().add_all(given).await
+    }
+
+    /// Takes local WARC files too.
+    pub async fn gather_with_archives(given: &[String]) -> Result<Self> {
+        Self { takes_archives: true, ..Self::default() }.add_all(given).await
+    }
+
+    /// `path` is canonical.
+    pub fn has_file(&self, path: &Path) -> bool {
+        self.files.iter().any(|source| source.path == path)
+    }
+
+    pub fn has_results_in(&self, folder: &Path) -> bool {
+        folder.canonicalize().is_ok_and(|folder| self.files.iter().any(|source| source.path.starts_with(&folder)))
+    }
+
+    pub fn has_archives(&self) -> bool {
+        !self.archives.is_empty()
+    }
+
+    /// Reads the lines at these places, which are in order. Files only grow, so each is still there.
+    pub fn each_at<T>(&self, places: &[(Place, T)], mut visit: impl FnMut(&[u8], &T) -> Result<()>) -> Result<()> {
+        for places in places.chunk_by(|one, other| one.0.0 == other.0.0) {
+            let source = &self.files[places[0].0.0 as usize];
+            let unreadable = || format!("cannot read {} again", source.name);
+            let mut lines = source.lines().with_context(unreadable)?;
+            for places in places.chunk_by(|one, other| one.0 == other.0) {
+                while lines.number + 1 < places[0].0.1 && lines.read().with_context(unreadable)?.is_some() {}
+                match lines.read().with_context(unreadable)? {
+                    Some((bytes, _)) if bytes.ends_with(b"}") => {
+                        places.iter().try_for_each(|(_, note)| visit(bytes, note))?
+                    }
+                    _ => anyhow::bail!("{} shrank while it was read; run it again", source.name),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn is_archive(&self, name: &str) -> bool {
+        self.takes_archives
+            && [".warc", ".warc.gz", ".warc.zst"].iter().any(|ending| name.to_ascii_lowercase().ends_with(ending))
+    }
+
+    async fn add_all(self, given: &[String]) -> Result<Self> {
+        let mut sources = self;
         for source in given {
             if source.starts_with("s3://") {
                 sources.add_objects(source).await?;
@@ -59,14 +109,18 @@ impl Sources {
         }
         if !path.is_dir() {
             anyhow::ensure!(path.is_file(), "it is not a regular file, and sources are read more than once");
-            self.files.push(Source { name: printable(&given.to_string_lossy()).into_owned(), path });
+            let name = printable(&given.to_string_lossy()).into_owned();
+            if self.is_archive(&name) { &mut self.archives } else { &mut self.files }.push(Source { name, path });
             return Ok(());
         }
         let mut entries = fs::read_dir(given)?.collect::<io::Result<Vec<_>>>()?;
         entries.sort_by_key(fs::DirEntry::file_name);
         for entry in entries {
             let name = entry.file_name().to_string_lossy().into_owned();
-            if !name.starts_with('.') && name != "lost+found" && (holds_results(&name) || entry.file_type()?.is_dir()) {
+            if !name.starts_with('.')
+                && name != "lost+found"
+                && (holds_results(&name) || self.is_archive(&name) || entry.file_type()?.is_dir())
+            {
                 self.add_path(&entry.path()).with_context(|| printable(&name).into_owned())?;
             }
         }
@@ -113,20 +167,23 @@ pub(crate) struct Lines {
     line: Vec<u8>,
     ended: bool,
     /// The number of the last line that was read.
-    pub number: u64,
+    pub number: u32,
     /// Compressed data was found damaged, and not merely cut short, so what follows it is lost.
     pub corrupt: bool,
 }
 
 impl Source {
-    pub(crate) fn lines(&self) -> io::Result<Lines> {
+    pub(crate) fn open(&self) -> io::Result<Box<dyn BufRead>> {
         let mut file = BufReader::with_capacity(BUFFER_BYTES, File::open(&self.path)?);
-        let input: Box<dyn BufRead> = match file.fill_buf()? {
+        Ok(match file.fill_buf()? {
             [0x1f, ..] => Box::new(BufReader::with_capacity(BUFFER_BYTES, MultiGzDecoder::new(file))),
             [0x28, 0xb5, ..] => Box::new(BufReader::with_capacity(BUFFER_BYTES, zstd::Decoder::with_buffer(file)?)),
             _ => Box::new(file),
-        };
-        Ok(Lines { input, line: Vec::new(), ended: false, number: 0, corrupt: false })
+        })
+    }
+
+    pub(crate) fn lines(&self) -> io::Result<Lines> {
+        Ok(Lines { input: self.open()?, line: Vec::new(), ended: false, number: 0, corrupt: false })
     }
 }
 

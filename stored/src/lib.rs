@@ -1,0 +1,21 @@
+//! Reads what the workers have stored. Earlier results are the only memory that a crawl has of earlier runs.
+//!
+//! - `source` finds the files, and `scan` goes through their records. `warc` reads archives.
+//! - `history` brings each page's records together, through `buckets`, so that memory never holds them all.
+//! - `selection` picks one record of each page, and `rows` says how two sets of items differ.
+
+mod buckets;
+mod history;
+mod rows;
+mod scan;
+mod selection;
+mod source;
+mod warc;
+
+pub use buckets::Buckets;
+pub use history::{History, Page};
+pub use rows::{Difference, differences, fields_that_differ};
+pub use scan::{Ending, Head, Place, Visit, scan};
+pub use selection::{Outcomes, Selection};
+pub use source::Sources;
+pub use warc::{Archived, each_response};
