@@ -1,15 +1,14 @@
-"""The time and the memory of `changes`, `export` and `recrawl` over two runs, in which one page in a hundred changes."""
+"""The time and the memory of `changes`, `export` and `recrawl` over two runs, in which 1% of the pages change."""
 
 import argparse
 import json
-import os
 import shutil
 import subprocess
 import time
 from hashlib import sha256
 from pathlib import Path
 
-from stage import LEVERET, Stage, staged
+from stage import LEVERET, Stage, peak_megabytes, staged
 
 
 def write_runs(folder: Path, pages: int) -> None:
@@ -39,9 +38,12 @@ def write_runs(folder: Path, pages: int) -> None:
 def measure(stage: Stage, *arguments: str) -> str:
     start, command = time.monotonic(), [LEVERET, *arguments, "--log-level", "warn"]
     process = subprocess.Popen(command, cwd=stage.folder, env=stage.environment, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, arguments
-    return f"{time.monotonic() - start:6.1f} s {usage.ru_maxrss * 1024 / 1e6:5.0f} MB"
+    memory = 0.0
+    while process.poll() is None:
+        memory = max(memory, peak_megabytes(process))
+        time.sleep(0.02)
+    assert process.returncode == 0, arguments
+    return f"{time.monotonic() - start:6.1f} s {memory:5.0f} MB"
 
 
 def main() -> None:

@@ -21,7 +21,8 @@ fields = { name = { select = "h2", required = true }, price = { select = ".price
 """
 APP = """<!doctype html><title>Shop</title><div id=app></div><script src=/vue.js></script><script>
 Vue.createApp({ data: () => ({ rows: [] }), async created() { this.rows = await (await fetch('/rows.json')).json() },
-  template: '<ul><li class=row v-for="row in rows"><h2>{{ row.name }}</h2><span class=price>{{ row.price }}</span></li></ul>'
+  template: `<ul><li class=row v-for="row in rows">
+    <h2>{{ row.name }}</h2><span class=price>{{ row.price }}</span></li></ul>`
 }).mount('#app')</script>"""
 ITEMS = [{"name": f"Tea {row}", "price": row + 0.5} for row in range(ROWS)]
 

@@ -42,19 +42,21 @@ pub(crate) enum Command {
         /// A file, a URL, or - for stdin
         #[arg(value_name = "SEED")]
         seeds: Vec<String>,
-        /// Start the next run with the pages in --output too, and ask each site only for what has changed
-        #[arg(long, help_heading = "Crawling again")]
-        recrawl: bool,
         #[command(flatten)]
-        again: RecrawlOptions,
+        options: CrawlOptions,
+    },
+    /// Crawl with a Scrapy spider; run again, or on more machines, it joins the same crawl
+    Scrapy {
+        /// The name of a spider of this folder's project, or a .py file
+        spider: String,
+        /// An argument for the spider; repeat it for more
+        #[arg(short = 'a', value_name = "NAME=VALUE", value_parser = pair)]
+        arguments: Vec<(String, String)>,
+        /// A setting of Scrapy's; repeat it for more
+        #[arg(short = 's', value_name = "SETTING=VALUE", value_parser = pair)]
+        settings: Vec<(String, String)>,
         #[command(flatten)]
-        enqueue: EnqueueOptions,
-        #[command(flatten)]
-        worker: WorkerOptions,
-        #[command(flatten)]
-        site: SiteOptions,
-        #[command(flatten)]
-        bounds: Bounds,
+        options: CrawlOptions,
     },
     /// Add seeds to the crawl
     Enqueue {
@@ -197,6 +199,23 @@ pub(crate) enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
+#[derive(Args)]
+pub(crate) struct CrawlOptions {
+    /// Start the next run with the pages in --output too, and ask each site only for what has changed
+    #[arg(long, help_heading = "Crawling again")]
+    pub recrawl: bool,
+    #[command(flatten)]
+    pub again: RecrawlOptions,
+    #[command(flatten)]
+    pub enqueue: EnqueueOptions,
+    #[command(flatten)]
+    pub worker: WorkerOptions,
+    #[command(flatten)]
+    pub site: SiteOptions,
+    #[command(flatten)]
+    pub bounds: Bounds,
+}
+
 #[derive(Subcommand)]
 pub(crate) enum QueueCommand {
     /// End waiting tasks as skipped, and follow no such link for the rest of the run
@@ -238,6 +257,10 @@ fn parse_with(arguments: &[OsString], file: SettingsFile, recalled: &Remembered)
     let of_seeds = EnqueueOptions::augment_args(clap::Command::new("seeds"));
     let given = crawl.map(|(crawl, matches)| Remembered::given(crawl, matches, &of_seeds)).unwrap_or_default();
     Ok(Invocation { cli: Cli::from_arg_matches(&matches)?, file, arguments: arguments.to_vec(), given, flaw: None })
+}
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("expected NAME=VALUE")
 }
 
 /// The parser's own optional values would take the URL in `--render URL` for one.

@@ -27,14 +27,16 @@ pub(crate) async fn run(
     handler: Option<Arc<dyn Handler>>,
     stop: CancellationToken,
 ) -> Result<bool> {
-    if matches!(invocation.cli.command, Command::Crawl { .. }) {
-        return crate::crawl::run(invocation, handler, stop).await;
+    match invocation.cli.command {
+        Command::Crawl { .. } => return crate::crawl::run(invocation, handler, stop).await,
+        Command::Scrapy { .. } => return crate::spider::run(invocation, handler, stop).await,
+        _ => {}
     }
     let Invocation { cli: Cli { command, global, .. }, file, .. } = invocation;
     let watch_signals = || signals::watch(stop.clone());
     let (global, format) = (&global, Format::of(&global));
     match command {
-        Command::Crawl { .. } => unreachable!("it was handled above"),
+        Command::Crawl { .. } | Command::Scrapy { .. } => unreachable!("it was handled above"),
         Command::Enqueue { seeds, enqueue, site } => {
             return produce(Enqueue::new(&seeds, &enqueue, &site, &file)?, global, watch_signals()?).await;
         }

@@ -4,17 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
+use leveret_common::settings::{Global, SettingsFile};
 use leveret_common::task::Run;
-use leveret_common::text::printable;
+use leveret_common::text::{counted, printable};
 use leveret_common::{Crawl, losses};
 use leveret_operator::{Bounds, Format, Status, say};
-use leveret_producer::{Enqueue, Enqueued, Recrawl};
+use leveret_producer::{Enqueue, Enqueued, Recrawl, SpiderFeed};
 use leveret_worker::{Exit, ExitReason, Handler, Order, Plan, WorkerOptions};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 use tracing::{error, info, warn};
 
-use crate::cli::{self, Cli, Command, Invocation};
+use crate::cli::{self, Cli, Command, CrawlOptions, Invocation};
 use crate::connect::{Need, is_fresh_folder, with_crawl};
 use crate::exit::{OutOfBounds, Usage, usage};
 use crate::remembered::Remembered;
@@ -22,6 +23,24 @@ use crate::{on_finish, signals};
 
 /// A seed file that is read within this time is whole before the first request, so its priorities hold exactly.
 const HEAD_START: Duration = Duration::from_secs(3);
+
+/// What `crawl` or `scrapy` has been asked to do.
+pub(crate) struct Mission {
+    pub seeds: Vec<String>,
+    pub options: CrawlOptions,
+    pub origin: Origin,
+    pub global: Global,
+    pub file: SettingsFile,
+}
+
+pub(crate) enum Origin {
+    /// The options are remembered, so that a bare `crawl` can resume.
+    Typed {
+        given: Remembered,
+        is_recalled: bool,
+    },
+    Spider(Option<SpiderFeed>),
+}
 
 struct Crawled {
     enqueued: Option<Enqueued>,
@@ -75,8 +94,26 @@ pub(crate) async fn run(
     stop: CancellationToken,
 ) -> Result<bool> {
     let (Invocation { cli: Cli { command, global, .. }, file, given, .. }, is_recalled) = recall(invocation).await?;
-    let Command::Crawl { seeds, recrawl, again, enqueue, mut worker, site, bounds } = command else {
-        bail!("this is not `crawl`")
+    let Command::Crawl { seeds, options } = command else { bail!("this is not `crawl`") };
+    carry_out(Mission { seeds, options, origin: Origin::Typed { given, is_recalled }, global, file }, handler, stop)
+        .await
+}
+
+pub(crate) async fn carry_out(
+    mission: Mission,
+    handler: Option<Arc<dyn Handler>>,
+    stop: CancellationToken,
+) -> Result<bool> {
+    let Mission {
+        seeds,
+        options: CrawlOptions { recrawl, again, enqueue, mut worker, site, bounds },
+        origin,
+        global,
+        file,
+    } = mission;
+    let (given, is_recalled, feed) = match origin {
+        Origin::Typed { given, is_recalled } => (Some(given), is_recalled, None),
+        Origin::Spider(feed) => (None, false, feed),
     };
     let mut job = Enqueue::new(&seeds, &enqueue, &site, &file)?;
     let recrawls = recrawl || again.due;
@@ -91,22 +128,29 @@ pub(crate) async fn run(
         job = job.recrawling(Recrawl { sources: vec![worker.output.clone()], options: again }).map_err(usage)?;
     }
     (job.flat, job.shows_progress) = (worker.order != Order::Priority, false);
-    worker.until_done |= worker.idle_timeout.is_none();
+    worker.until_done |= worker.idle_timeout.is_none() && feed.is_none();
     let mut plan = Plan::new(&worker, &site, &global, &file, handler).await.map_err(usage)?;
     plan.resumes_blindly = seeds.is_empty() && !is_recalled && !recrawls;
 
     // A new run is remembered before its first seed, and a run that goes on once the fleet has accepted the options.
     let (name, first_options, joined) = (global.name.clone(), given.clone(), plan.joined.clone());
     job.on_begin = Some(Box::new(move |run| {
-        if Remembered::load(name.as_deref()).ok().flatten().is_none_or(|earlier| earlier.run != run) {
+        if let Some(first_options) = first_options
+            && Remembered::load(name.as_deref()).ok().flatten().is_none_or(|earlier| earlier.run != run)
+        {
             first_options.save(name.as_deref(), run);
         }
     }));
-    let (job, signal) = ((!seeds.is_empty() || recrawls).then_some(job), signals::watch(stop)?);
+    let is_spider = given.is_none();
+    let (mut job, signal) = ((!seeds.is_empty() || recrawls).then_some(job), signals::watch(stop)?);
     let crawled = with_crawl(&global, Need::Anything, async |crawl| {
+        if is_spider && needs_new_run(crawl, &plan).await? {
+            job.iter_mut().for_each(Enqueue::start_next_run);
+        }
         let remember = async {
             joined.cancelled().await;
-            if let Ok(survey) = crawl.store.survey().await.as_ref()
+            if let Some(given) = given
+                && let Ok(survey) = crawl.store.survey().await.as_ref()
                 && survey.run != Run::default()
                 && (survey.total_open() > 0 || seeds.is_empty())
             {
@@ -118,14 +162,15 @@ pub(crate) async fn run(
             std::future::pending().await
         };
         let crawled = tokio::select! {
-            crawled = produce_and_work(crawl, job, plan, &signal) => crawled?,
-            never = remember => never,
-        };
+                    crawled = produce_and_work(crawl, job, feed.as_ref(), plan, &signal) => crawled?,
+        never = on_finish::watch(crawl, worker.on_finish.as_deref().unwrap_or_default()), if feed.is_some() && worker.on_finish.is_some() => match never {},
+                    never = remember => never,
+                };
         let announced = announce(crawl, worker.on_finish.as_deref(), &crawled.exit).await;
         Ok((crawled, announced))
     });
     let (crawled, announced) = crawled.await?;
-    let is_whole = show(&crawled, &worker.output, Format::of(&global))?;
+    let is_whole = show(&crawled, &worker.output, is_spider, Format::of(&global))?;
     // A loss is the graver news.
     if crawled.status.losses().is_none() {
         judge(&bounds, &crawled.status)?;
@@ -133,10 +178,26 @@ pub(crate) async fn run(
     Ok(is_whole && announced)
 }
 
+/// Another spider, or one with other arguments, would find its pages done already.
+async fn needs_new_run(crawl: &Crawl, plan: &Plan) -> Result<bool> {
+    let survey = crawl.store.survey().await?;
+    let is_other = survey.fetched + survey.skipped + survey.failed > 0
+        && survey.rules.as_ref().is_some_and(|rules| plan.has_other_spider(rules));
+    ensure!(
+        !is_other || survey.total_open() == 0,
+        "this crawl has {} to go for another spider, or one with other arguments; let that finish, erase it with \
+         `leveret reset`, or give this one a --name",
+        counted(survey.total_open(), "task")
+    );
+    Ok(is_other)
+}
+
 /// For a `crawl` with no seeds, parses the command line again over the options that the current run was crawled with.
 /// Also returns whether there were any.
 async fn recall(plain: Invocation) -> Result<(Invocation, bool)> {
-    let Command::Crawl { seeds, worker, .. } = &plain.cli.command else { return Ok((plain, false)) };
+    let Command::Crawl { seeds, options: CrawlOptions { worker, .. } } = &plain.cli.command else {
+        return Ok((plain, false));
+    };
     let is_bare = seeds.is_empty() && !is_fresh_folder(&plain.cli.global);
     let earlier = is_bare.then(|| Remembered::load(plain.cli.global.name.as_deref())).transpose().map_err(usage)?;
     let Some(earlier) = earlier.flatten() else { return Ok((plain, false)) };
@@ -161,7 +222,7 @@ async fn recall(plain: Invocation) -> Result<(Invocation, bool)> {
     Ok((Invocation { given: plain.given.over(&earlier), ..again }, true))
 }
 
-fn show(Crawled { enqueued, exit, status }: &Crawled, output: &str, format: Format) -> Result<bool> {
+fn show(Crawled { enqueued, exit, status }: &Crawled, output: &str, is_spider: bool, format: Format) -> Result<bool> {
     if format == Format::Json {
         status.losses().inspect(|losses| error!("{losses}"));
         status.warnings.iter().for_each(|warning| warn!("{warning}"));
@@ -176,7 +237,11 @@ fn show(Crawled { enqueued, exit, status }: &Crawled, output: &str, format: Form
         _ => format.show(&summary, || format!("{}\nThe records are in {}.", status.summary(), printable(output)))?,
     }
     if !status.finished && output != "-" && format == Format::Text {
-        say("To resume, run `leveret crawl` in this folder. It remembers this run's options.")?;
+        say(if is_spider {
+            "To resume, run the same command again."
+        } else {
+            "To resume, run `leveret crawl` in this folder. It remembers this run's options."
+        })?;
     }
     let was_cut_short = matches!(exit.reason, ExitReason::Signal | ExitReason::Stopped) && !status.finished;
     Ok(!was_cut_short && status.losses().is_none() && enqueued.as_ref().is_none_or(|enqueued| enqueued.is_whole()))
@@ -185,6 +250,7 @@ fn show(Crawled { enqueued, exit, status }: &Crawled, output: &str, format: Form
 async fn produce_and_work(
     crawl: &Crawl,
     seeds: Option<Enqueue>,
+    feed: Option<&SpiderFeed>,
     plan: Plan,
     signal: &CancellationToken,
 ) -> Result<Crawled> {
@@ -207,8 +273,17 @@ async fn produce_and_work(
             );
             Ok(enqueued)
         });
+        let fed = async {
+            if let Some(feed) = feed.filter(|_| enqueued.is_ok()) {
+                feed.drain(crawl).await?;
+                seeded.cancel();
+                feed.keep_draining(crawl).await?;
+            }
+            anyhow::Ok(())
+        };
+        let fed = end.run_until_cancelled(fed).await.unwrap_or(Ok(()));
         seeded.cancel();
-        enqueued.map(Some).inspect_err(|_| end.cancel())
+        fed.and(enqueued).map(Some).inspect_err(|_| end.cancel())
     };
     let work = async {
         let _ = tokio::time::timeout(HEAD_START, seeded.cancelled()).await;

@@ -32,6 +32,7 @@ mod on_finish;
 mod remembered;
 mod replay;
 mod signals;
+mod spider;
 mod trial;
 
 use std::ffi::OsString;

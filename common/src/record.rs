@@ -152,9 +152,10 @@ pub enum Reason {
     Duplicate,
     Login,
     Browser,
+    Start,
 }
 
-const NAMES: [(Reason, &str); 19] = [
+const NAMES: [(Reason, &str); 20] = [
     (Reason::Timeout, "timeout"),
     (Reason::Dns, "dns"),
     (Reason::Connect, "connect"),
@@ -174,6 +175,7 @@ const NAMES: [(Reason, &str); 19] = [
     (Reason::Duplicate, "duplicate"),
     (Reason::Login, "login"),
     (Reason::Browser, "browser"),
+    (Reason::Start, "start"),
 ];
 
 impl Reason {
@@ -207,10 +209,10 @@ pub struct Failure {
 }
 
 impl Failure {
-    /// Long details are cut, since each is kept in Redis for as long as its dead letter.
+    /// Long details are cut, since each is kept in Redis for as long as its dead letter. A parser's may be a traceback.
     pub fn new(reason: Reason, detail: impl Into<String>) -> Self {
         let mut detail = detail.into();
-        if let Some((end, _)) = detail.char_indices().nth(500) {
+        if let Some((end, _)) = detail.char_indices().nth(if reason == Reason::Handler { 2000 } else { 500 }) {
             detail.replace_range(end.., "…");
         }
         Self { reason, detail }

@@ -34,6 +34,6 @@ pub use fetcher::Fetcher;
 pub use hosts::HostTables;
 pub use part::{Part, answer_of};
 pub use redirect::Target;
-pub use request::{Hook, Purpose, Request};
+pub use request::{Hook, Purpose, Request, Wishes};
 pub use response::{Cap, Response};
 pub use spool::Spool;

@@ -58,6 +58,10 @@ impl Response {
         values.map(String::from).reduce(|all, value| format!("{all}{separator}{value}"))
     }
 
+    pub fn jarred(&self) -> impl Iterator<Item = &HeaderValue> {
+        self.jarred.iter()
+    }
+
     pub fn is_encoded(&self) -> bool {
         self.body.len() > 0 && self.headers.contains_key("content-encoding")
     }

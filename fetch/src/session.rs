@@ -15,12 +15,12 @@ use leveret_common::settings::SiteOptions;
 use leveret_common::store::{HostLimits, ShelfChange, Store};
 use leveret_common::task::{Render, Run, Task, host_of};
 use leveret_common::{Locked, unique_name};
-use reqwest::header::{AUTHORIZATION, HeaderValue};
+use reqwest::header::{AUTHORIZATION, COOKIE, HeaderValue};
 use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 use url::Url;
 
-use crate::cookie::{Cookies, site_of};
+use crate::cookie::{Cookie, Cookies, site_of};
 use crate::errors::FetchError;
 use crate::jar::{Jar, Shelf, json, take_cookies};
 use crate::login::{Entry, Login};
@@ -122,6 +122,7 @@ impl Sessions {
         (self.is_for_all || self.accounts.of(host_of(&request.target.url)).is_some())
             && !request.task.sets_host()
             && !request.is_foreign
+            && !request.wishes.is_some_and(|wishes| wishes.no_jar)
     }
 
     /// Those of the URL's whole site.
@@ -136,14 +137,21 @@ impl Sessions {
     pub(crate) async fn get(&self, wire: &Wire, request: &Request<'_>) -> Result<Response, FetchError> {
         let (url, jar) = (&request.target.url, &self.jar);
         let site = site_of(host_of(url));
-        let shelf = jar.shelf(site).await?;
-        match self.accounts.of(host_of(url)) {
-            Some(account) => Visit { jar, wire, account, request, site }.get(shelf).await,
-            None => {
-                let mut response = send(wire, request, &shelf, None).await?;
-                keep_cookies(jar, &shelf, &mut response, url, ShelfChange::default()).await.map(|()| response)
-            }
+        if let Some(account) = self.accounts.of(host_of(url)) {
+            return Visit { jar, wire, account, request, site }.get(jar.shelf(site).await?).await;
         }
+        let own = request.wishes.and_then(|wishes| wishes.jar.as_ref()).map(|own| format!("{site} {own}"));
+        let site = own.as_deref().unwrap_or(site);
+        let mut shelf = jar.shelf(site).await?;
+        if request.wishes.is_some_and(|wishes| wishes.keeps_cookies) && request.target.hop.count == 0 {
+            let (given, mut change) =
+                (request.headers.get(COOKIE).map_or(&[][..], HeaderValue::as_bytes), ShelfChange::default());
+            jar.put(&shelf, given.split(|byte| *byte == b';').filter_map(|pair| Cookie::parse(pair, url)), &mut change);
+            jar.change(site, change).await?;
+            shelf = jar.shelf(site).await?;
+        }
+        let mut response = send(wire, request, &shelf, None).await?;
+        keep_cookies(jar, (site, &shelf), &mut response, url, ShelfChange::default()).await.map(|()| response)
     }
 }
 
@@ -164,7 +172,7 @@ async fn send(
 
 async fn keep_cookies(
     jar: &Jar,
-    shelf: &Shelf,
+    (site, shelf): (&str, &Shelf),
     response: &mut Response,
     url: &Url,
     mut change: ShelfChange,
@@ -173,7 +181,7 @@ async fn keep_cookies(
     if !cookies.is_empty() {
         jar.put(shelf, cookies, &mut change);
     }
-    Ok(jar.change(site_of(host_of(url)), change).await?)
+    Ok(jar.change(site, change).await?)
 }
 
 fn failed(detail: impl Into<String>) -> FetchError {
@@ -237,7 +245,8 @@ impl Visit<'_> {
             return if is_withheld { Err(failed(why)) } else { Ok(None) };
         }
         // An answer from before a renewal must not undo its cookies.
-        keep_cookies(self.jar, shelf, &mut response, url, shelf.if_unchanged(&self.field("session"))).await?;
+        keep_cookies(self.jar, (self.site, shelf), &mut response, url, shelf.if_unchanged(&self.field("session")))
+            .await?;
         let is_plain = request.purpose == Purpose::Page && request.target.method(request.task) == "GET";
         if let Some(session) = session.filter(|_| is_plain && response.is_success()) {
             *self.account.given.locked() = Some((session.generation.clone(), url.clone()));

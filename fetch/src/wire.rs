@@ -94,6 +94,7 @@ impl Wire {
             headers: self.headers.of(task, target),
             body: &[],
             is_foreign: false,
+            wishes: None,
             epoch: Default::default(),
         }
     }
@@ -101,7 +102,8 @@ impl Wire {
     pub(crate) async fn send(&self, request: &Request<'_>) -> Result<Response, FetchError> {
         let url = &request.target.url;
         self.check(url)?;
-        let time = if request.purpose == Purpose::Sitemap { SITEMAP_TIME.max(self.timeout) } else { self.timeout };
+        let usual = if request.purpose == Purpose::Sitemap { SITEMAP_TIME.max(self.timeout) } else { self.timeout };
+        let time = request.wishes.and_then(|wishes| Duration::try_from_secs_f64(wishes.timeout?).ok()).unwrap_or(usual);
         loop {
             let proxy = self.proxies.choose(host_of(url))?;
             let result = timeout(time, self.exchange(request, proxy)).await.unwrap_or_else(|_| Err(too_slow(time)));

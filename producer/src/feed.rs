@@ -21,7 +21,7 @@ use url::{Url, form_urlencoded};
 
 const BATCH: usize = 1000;
 /// Redis cannot wait for an entry without also removing it, so the key is polled.
-const POLL: Duration = Duration::from_millis(100);
+pub(crate) const POLL: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct FeedOptions {

@@ -10,8 +10,10 @@ mod feed;
 mod recrawl;
 mod seeds;
 mod sitemap;
+mod spider;
 
 pub use beat::Schedule;
 pub use enqueue::{Enqueue, EnqueueOptions, Enqueued};
 pub use feed::{Fed, FeedOptions, feed};
 pub use recrawl::{Recrawl, RecrawlOptions};
+pub use spider::{SpiderFeed, start_of_spider};

@@ -20,6 +20,7 @@ mod losses;
 mod memory;
 mod mending;
 mod outputs;
+mod python;
 mod recrawl;
 mod refusals;
 mod rendering;

@@ -21,7 +21,7 @@ pub async fn checkup(plan: Plan) -> Vec<Finding> {
     let probed = probed.unwrap_or_else(|_| Err(anyhow!("it does not answer; check AWS_ENDPOINT_URL and the network")));
     let temporary = tempfile::tempfile().and_then(|mut file| file.write_all(&vec![0; 1 << 20]));
     let temporary = temporary.map(|()| format!("{} takes large bodies", std::env::temp_dir().display()));
-    plan.scraper.close().await;
+    plan.scraper.close(false).await;
     let mut findings = vec![
         Finding::of("the output", probed.map(|()| format!("{} can be used", plan.options.output))),
         Finding::of("the temporary folder", temporary.map_err(|error| no_temporary_folder(&error))),

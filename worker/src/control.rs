@@ -22,11 +22,13 @@ pub enum ExitReason {
     MaxRequests,
     Signal,
     Stopped,
+    /// The spider has closed itself.
+    Closed,
 }
 
 impl ExitReason {
     pub fn name(self) -> &'static str {
-        ["finished", "idle_timeout", "max_requests", "signal", "stopped"][self as usize]
+        ["finished", "idle_timeout", "max_requests", "signal", "stopped", "closed"][self as usize]
     }
 }
 

@@ -1,5 +1,6 @@
 //! A task that a page gave: a link that a rule chose, or whatever the user's parser asked for.
 
+use leveret_common::fingerprint::Fingerprint;
 use leveret_common::task::Task;
 use url::Url;
 
@@ -9,11 +10,18 @@ pub(crate) struct Found {
     pub url: Url,
     /// Its `url` may be empty, and is filled in if the link is new.
     pub task: Task,
+    /// Tells it from other tasks for the same request.
+    pub key: Option<String>,
 }
 
 impl Found {
     /// About what a link takes on its way to the broker, besides its text.
     pub(crate) const BYTES: u64 = 1024;
+
+    pub(crate) fn id(&self, ignored: &[String]) -> Fingerprint {
+        let id = self.task.fingerprint(&self.url, ignored);
+        self.key.as_ref().map_or(id, |key| Fingerprint::digest(&[&id.0, key.as_bytes()]))
+    }
 
     pub(crate) fn memory(&self) -> u64 {
         let meta = self.task.meta.as_ref().map_or(0, |meta| meta.get().len());
@@ -30,6 +38,6 @@ impl Found {
                 (task.method, task.body) = (page.method.clone(), body);
             }
         }
-        Self { url, task }
+        Self { url, task, key: None }
     }
 }

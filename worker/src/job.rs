@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use leveret_common::record::{Outcome, Reason};
 use leveret_common::store::{Claim, Claimant, SlotWanted, TOP_LINE, Verdict};
-use leveret_common::task::{Render, Run, Stamp, Task, Token, host_of, route_of};
-use leveret_fetch::Target;
+use leveret_common::task::{FEED_LABEL, Render, Run, START_LABEL, Stamp, Task, Token, host_of, route_of};
+use leveret_fetch::{Response, Target, Wishes};
 use url::Url;
 
 use crate::options::Order;
@@ -28,6 +28,11 @@ pub(crate) struct Job {
     pub has_sent: bool,
     /// The time that this attempt's requests took.
     pub elapsed: Duration,
+    /// Only a spider's task has these. It also keeps the answer that failed it, for the spider to see.
+    pub wishes: Option<Box<Wishes>>,
+    pub refusal: Option<Box<Response>>,
+    /// It has failed after its record was written.
+    pub has_record: bool,
     home: Arc<str>,
     serial: u64,
     /// It came from another client, with no stamp.
@@ -72,6 +77,9 @@ impl Job {
             cannot_park: false,
             has_sent,
             elapsed: Duration::ZERO,
+            wishes: None,
+            refusal: None,
+            has_record: false,
             home,
             serial: 0,
             is_foreign: false,
@@ -107,9 +115,28 @@ impl Job {
 
     pub(crate) fn retry_at(&mut self, due: u64) {
         (self.stamp.attempts, self.stamp.due, self.stamp.ticket) = (self.attempts(), due, None);
-        self.stamp.robots_hop = None;
+        (self.stamp.robots_hop, self.refusal) = (None, None);
         (self.has_sent, self.elapsed) = (false, Duration::ZERO);
         self.target.restart();
+    }
+
+    pub(crate) fn read_wishes(&mut self) {
+        #[derive(Default, serde::Deserialize)]
+        struct Meta {
+            #[serde(rename = "_request")]
+            wishes: Wishes,
+        }
+        let meta: Option<Meta> = self.task.meta.as_ref().and_then(|meta| serde_json::from_str(meta.get()).ok());
+        self.wishes = Some(meta.unwrap_or_default().wishes.into());
+    }
+
+    pub(crate) fn follows(&self, status: u16) -> bool {
+        !self.wishes.as_ref().is_some_and(|wishes| wishes.not_followed.contains(&status))
+    }
+
+    /// It stands for no page, and the tasks that it gives are a spider's seeds.
+    pub(crate) fn is_prelude(&self) -> bool {
+        self.wishes.is_some() && !self.target.url.has_host() && [START_LABEL, FEED_LABEL].contains(&&*self.task.label)
     }
 
     /// What a browser would show. It keeps a fragment through redirects.

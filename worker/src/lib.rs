@@ -41,7 +41,7 @@ mod warnings;
 
 pub use checkup::checkup;
 pub use control::ExitReason;
-pub use handler::{Handler, HandlerError, Link, Page, Scraped};
+pub use handler::{Handler, HandlerError, Link, Page, Scraped, describe_spider};
 pub use options::{Order, PageOptions, WorkerOptions};
 pub use plan::Plan;
 pub use process::{Exit, run};

@@ -92,6 +92,24 @@ pub struct PageOptions {
     /// Your own parser: a command that reads a page as one JSON line, and answers with one
     #[arg(long, value_name = "CMD")]
     pub(crate) exec: Option<String>,
+    /// The version of the protocol that the command of --exec speaks
+    #[arg(long, default_value_t = 1, value_name = "N", value_parser = value_parser!(u8).range(1..=2))]
+    pub(crate) exec_protocol: u8,
+
+    /// Your own parser in Python: a module or a file, and its function for pages that no label picks one for
+    #[arg(long, value_name = "MODULE[:FUNCTION]")]
+    pub(crate) python: Option<String>,
+
+    /// The Python that runs it, or a spider [default: the one beside this command, or python3]
+    #[arg(long, value_name = "PATH")]
+    pub(crate) interpreter: Option<PathBuf>,
+
+    /// For `leveret scrapy`: how the spider is started, and what tells it from other spiders.
+    #[arg(skip)]
+    pub spider: Option<String>,
+    #[arg(skip)]
+    pub spider_name: Option<String>,
+
     /// Copies of the parser to run [default: the number of cores]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
     pub(crate) exec_processes: Option<u16>,
@@ -174,7 +192,7 @@ pub struct WorkerOptions {
     #[arg(long, default_value = "10s", value_name = "TIME", value_parser = lease_time)]
     pub(crate) lease_time: Duration,
     #[command(flatten)]
-    pub(crate) page: PageOptions,
+    pub page: PageOptions,
 }
 
 impl WorkerOptions {

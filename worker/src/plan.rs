@@ -43,7 +43,15 @@ pub(crate) struct OwnLimits {
     pub file: PathBuf,
 }
 
+const SPIDER: &str = "spider";
+
 impl Plan {
+    /// `rules` are the fleet's, as Redis keeps them.
+    pub fn has_other_spider(&self, rules: &str) -> bool {
+        serde_json::from_str::<BTreeMap<String, String>>(rules)
+            .is_ok_and(|rules| rules.get(SPIDER) != self.rules.get(SPIDER))
+    }
+
     pub async fn new(
         options: &WorkerOptions,
         site: &SiteOptions,
@@ -71,7 +79,7 @@ impl Plan {
         ignored.sort();
         let rules = [
             ("follow and extract rules", format!("{} {}", scraper.rules.follows(), scraper.rules.digest())),
-            ("--exec", format!("{:?} {has_handler}", options.page.exec)),
+            ("--exec", format!("{:?} {has_handler}", options.page.exec.as_ref().or(options.page.python.as_ref()))),
             ("--max-depth", format!("{:?}", options.page.max_depth)),
             ("--order", format!("{:?}", options.order)),
             ("--host-budget", format!("{:?}", options.host_budget)),
@@ -79,7 +87,7 @@ impl Plan {
         ];
         let are_set = [
             scraper.rules.follows(),
-            options.page.exec.is_some() || has_handler,
+            options.page.exec.is_some() || options.page.python.is_some() || has_handler,
             options.page.max_depth.is_some(),
             options.order != Order::Priority,
             options.host_budget.is_some(),
@@ -90,6 +98,7 @@ impl Plan {
         let switches =
             [("--ignore-nofollow", ignore_nofollow), ("--ignore-traps", ignore_traps), ("--canonical", canonical)];
         let switches = switches.into_iter().filter(|(_, is_set)| *is_set).map(|(name, _)| (name, String::new()));
+        let switches = switches.chain(options.page.spider_name.clone().map(|name| (SPIDER, name)));
         let set_rules = rules.iter().zip(are_set).filter(|(_, is_set)| *is_set).map(|((name, _), _)| *name);
         let asked_for = set_rules.chain(switches.clone().map(|(name, _)| name)).collect();
         let digest =

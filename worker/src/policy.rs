@@ -7,6 +7,7 @@ use leveret_common::store::{SlotReport, Subject};
 use leveret_common::task::host_of;
 use leveret_fetch::{Purpose, Request};
 
+use crate::job::Job;
 use crate::options::WorkerOptions;
 use crate::stop::Retry;
 
@@ -21,13 +22,15 @@ pub(crate) fn may_pass(reason: Reason, also: &[u16]) -> bool {
 }
 
 /// `None` when the task is not to be tried again. The delay doubles, with up to half as much again as jitter.
-pub(crate) fn retry_delay(options: &WorkerOptions, reason: Reason, retry: Retry, attempts: u32) -> Option<Duration> {
+pub(crate) fn retry_delay(options: &WorkerOptions, reason: Reason, retry: Retry, job: &Job) -> Option<Duration> {
+    let (attempts, retries) =
+        (job.attempts(), job.wishes.as_ref().and_then(|wishes| wishes.retries).unwrap_or(options.retries));
     let at_least = match retry {
         Retry::Always(at_least) => at_least,
         Retry::ByReason(at_least) if may_pass(reason, &options.retry_status) => at_least,
         _ => return None,
     };
-    (attempts <= options.retries).then(|| grown(options.retry_delay, attempts, fastrand::f64()).max(at_least))
+    (attempts <= retries).then(|| grown(options.retry_delay, attempts, fastrand::f64()).max(at_least))
 }
 
 fn grown(first: Duration, attempts: u32, jitter: f64) -> Duration {

@@ -26,6 +26,7 @@ pub(crate) enum Stop {
 }
 
 /// Whether a failure is worth another try, and the least time to wait before that.
+#[derive(Clone, Copy)]
 pub(crate) enum Retry {
     Never,
     /// If its reason is one that can pass.

@@ -21,11 +21,11 @@ use leveret_common::store::FailedAttempt;
 use leveret_common::task::{Render, Task, TaskError, Token, host_of};
 use leveret_common::text::{excerpt, printable, without_password};
 use leveret_common::{Crawl, Error, Result, crash};
-use leveret_fetch::Response;
+use leveret_fetch::{Purpose, Response};
 use tokio_util::sync::CancellationToken;
-use tracing::{debug, warn};
+use tracing::{debug, info, warn};
 
-use crate::control::Control;
+use crate::control::{Control, ExitReason};
 use crate::found::Found;
 use crate::gate::Lease;
 use crate::job::{Arrival, Job};
@@ -39,7 +39,7 @@ use crate::scrape::{Fetched, Findings, Rendering, Scraper};
 use crate::stats::Stats;
 use crate::stop::{Retry, Stop};
 use crate::visit::{Claimed, Visited, Visitor};
-use crate::{policy, robots, warnings};
+use crate::{cpu, policy, robots, warnings};
 
 /// The wait of a task that this machine could not do.
 const LOCAL_WAIT: Duration = Duration::from_secs(4);
@@ -96,6 +96,7 @@ impl Pipeline {
             Err(newer) => return Err(Error::Fatal(newer.to_string())),
         };
         drop(message);
+        job.iter_mut().filter(|_| self.scraper.has_spider()).for_each(Job::read_wishes);
         loop {
             let verdict = match &mut job {
                 Ok(job) => self.attempt(job, halt).await?,
@@ -147,12 +148,16 @@ impl Pipeline {
 
     /// Fetches the page, then makes its record and its links safe.
     async fn work(&self, job: &mut Job, claimed: Claimed, lease: &mut Option<Lease>) -> Result<(), Stop> {
-        let Visited { mut response, mut slot } = self
+        let visited = self
             .visitor
             .visit(job, claimed, lease, &|job| {
                 self.scraper.still_valid(job, self.renderer.mode(job, self.control.render()))
             })
-            .await?;
+            .await;
+        let Visited { mut response, mut slot } = match visited {
+            Err(stop) if job.wishes.is_some() => return Box::pin(self.tell_spider(job, stop)).await,
+            visited => visited?,
+        };
         crash::point("fetched", &job.task.url);
         if let Some(named) = self.options.page.canonical.then(|| page::canonical(&job.target.url, &response)).flatten()
             && let Err(stop) = Box::pin(self.visitor.targets.claim(job, &job.target.url.clone(), &named, false)).await
@@ -178,15 +183,54 @@ impl Pipeline {
             None => None,
         };
         let page = Fetched { file: file.as_ref(), ..page };
-        let (entry, found, _room_for_links) = self.scrape(page).await?;
+        let (findings, _room_for_links) = self.scrape(page).await?;
         drop((response, rendering));
+
         let is_in_order = slot.is_some() || self.options.concurrency == 1;
         if let Some(lease) = lease.as_mut().filter(|_| !is_in_order) {
             lease.give_back_permit();
         }
-        tokio::try_join!(self.outputs.write(entry), self.follow(job, found, is_in_order))?;
+        self.store(job, findings, is_in_order).await
+    }
+
+    async fn store(&self, job: &mut Job, findings: Findings<Entry>, is_in_order: bool) -> Result<(), Stop> {
+        let Findings { record, items, found, remarks } = findings;
+        if let Some(reason) = remarks.close.filter(|_| !self.control.stopping.is_cancelled()) {
+            info!("the spider has closed itself: {}", printable(&reason));
+            self.control.stop(Ok(ExitReason::Closed));
+        }
+        let is_page = !job.is_prelude() || items > 0;
+        let write = async { if is_page { self.outputs.write(record).await } else { Ok(()) } };
+        tokio::try_join!(write, self.follow(job, found, is_in_order))?;
         crash::point("stored", &job.task.url);
-        Ok(())
+        job.has_record = items > 0;
+        match remarks.also_failed {
+            Some(cause) => Err(Stop::for_good(Failure::new(Reason::Handler, cause))),
+            None if is_page => Ok(()),
+            None => Err(Stop::Skipped(Failure::new(Reason::Start, "it stands for the spider's start requests"))),
+        }
+    }
+
+    /// A task that has ended without its page goes to its errback, or to a callback that takes its status. If that gives
+    /// anything, the task counts as fetched.
+    async fn tell_spider(&self, job: &mut Job, stop: Stop) -> Result<(), Stop> {
+        let why = match &stop {
+            Stop::Failed(why, retry)
+                if why.reason != Reason::Crashed
+                    && policy::retry_delay(&self.options, why.reason, *retry, job).is_none() =>
+            {
+                why
+            }
+            Stop::Skipped(why) if why.reason == Reason::Robots => why,
+            _ => return Err(stop),
+        };
+        let mut response = job
+            .refusal
+            .take()
+            .map_or_else(|| Response::new(0, Default::default(), Default::default()), |refusal| *refusal);
+        let _ = cpu::run_if(response.is_encoded(), || response.decode(self.visitor.fetcher.cap(Purpose::Page))).await;
+        let (findings, _room) = self.scrape(Fetched { failure: Some(why), ..Fetched::plain(job, &response) }).await?;
+        if findings.remarks.is_declined { Err(stop) } else { self.store(job, findings, false).await }
     }
 
     async fn render(&self, job: &mut Job, response: &mut Response, mode: Render) -> Result<Option<Rendering>, Stop> {
@@ -214,7 +258,7 @@ impl Pipeline {
         Err(stop)
     }
 
-    async fn scrape(&self, page: Fetched<'_>) -> Result<(Entry, Vec<Found>, Share), Stop> {
+    async fn scrape(&self, page: Fetched<'_>) -> Result<(Findings<Entry>, Share), Stop> {
         let (shape, mut notes) = (self.outputs.shape, Notes::default());
         let mut room = self.memory.reserve(self.scraper.memory_for(page).await).await;
         let keep = |record: &Record| {
@@ -225,11 +269,11 @@ impl Pipeline {
         };
         let findings = self.scraper.scrape(page, &mut notes, keep).await;
         self.take_notes(page.job, &notes);
-        let Findings { record, items, found } = findings?;
+        let Findings { record, items, found, remarks } = findings?;
         self.stats.items.fetch_add(items as u64, Relaxed);
         self.stats.notebook.tally("count:items", items as u64);
         let (entry, room_for_links) = (record.holding(&mut room), room.take(found.iter().map(Found::memory).sum()));
-        Ok((entry, found, room_for_links))
+        Ok((Findings { record: entry, items, found, remarks }, room_for_links))
     }
 
     fn count_unchanged(&self, record: &Record) -> Entry {
@@ -332,7 +376,7 @@ impl Pipeline {
         let (attempt, why) =
             (FailedAttempt::now(failure, job.attempts()), printable(&failure.to_string()).into_owned());
         let nothing_succeeds = self.stats.note_error(format!("{why} ({})", excerpt(&shown_url(job))));
-        if let Some(wait) = policy::retry_delay(&self.options, failure.reason, retry, job.attempts()) {
+        if let Some(wait) = policy::retry_delay(&self.options, failure.reason, retry, job) {
             if nothing_succeeds {
                 warnings::now_and_then(&format!("{}: {why}; it will be tried again", shown_url(job)));
             }
@@ -343,7 +387,9 @@ impl Pipeline {
             return Ok(Some(wait));
         }
         warn!(url = shown_url(job), attempts = job.attempts(), "dead letter: {why}");
-        self.write_bare(job, Outcome::Failed, failure).await?;
+        if !job.has_record {
+            self.write_bare(job, Outcome::Failed, failure).await?;
+        }
         self.crawl.store.note_failure(Some(job.stamp.id), Some(job.stamp.token), &attempt).await?;
         crash::point("explained", &job.task.url);
         Ok(None)

@@ -90,7 +90,7 @@ impl Trier {
         let tried = self.scrape(&mut job, saved, &mut notes).await;
         notes.warnings.iter().for_each(|warning| warn!("{warning}"));
         let dropped = notes.dropped.iter().map(|(cause, url)| json!({ "url": url, "why": cause.name() })).collect();
-        tokio::join!(self.scraper.close(), self.renderer.close());
+        tokio::join!(self.scraper.close(true), self.renderer.close());
         let (outcome, why) = match tried {
             Ok((Findings { record, found, .. }, rendering)) => {
                 let follow = found.into_iter().map(shown).collect();
@@ -183,7 +183,7 @@ impl Trier {
     }
 }
 
-fn shown(Found { url, task }: Found) -> Value {
+fn shown(Found { url, task, .. }: Found) -> Value {
     let mut shown = json!({ "url": url, "priority": task.priority.unwrap_or(0), "label": task.label });
     let body = Some(&task.body).filter(|body| !body.is_empty());
     for (key, value) in [

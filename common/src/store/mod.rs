@@ -64,6 +64,11 @@ impl Store {
         Ok(Self { connector, prefix: format!("leveret:{{{name}}}:").into(), patience: Patience::Brief })
     }
 
+    /// The same store, for work that outlasts any outage.
+    pub fn patient(self) -> Self {
+        Self { patience: Patience::Forever, ..self }
+    }
+
     fn key(&self, name: impl std::fmt::Display) -> String {
         format!("{}{name}", self.prefix)
     }

@@ -21,6 +21,11 @@ use crate::fingerprint::Fingerprint;
 /// The newest version of a task that this build reads. It writes the oldest that can hold the task.
 pub const TASK_FORMAT: u32 = 2;
 pub const MAX_PRIORITY: u8 = 10;
+/// The labels of the `data:` tasks that make a spider give its start requests, and those for entries of its Redis key.
+pub const START_LABEL: &str = "_start";
+pub const FEED_LABEL: &str = "_feed";
+/// In the `meta` of a spider's task, the rest of its request.
+pub const REQUEST_KEY: &str = "_request";
 /// Common servers refuse request lines that are longer.
 pub const MAX_URL_BYTES: usize = 8 * 1024;
 /// A worker holds hundreds of tasks at a time, and the broker holds millions.

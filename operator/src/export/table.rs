@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use anyhow::{Context, Result, ensure};
 use leveret_common::fingerprint::Fingerprint;
 use leveret_common::record::RULE_KEY;
+use leveret_common::task::REQUEST_KEY;
 use leveret_common::text::{excerpt, nearest};
 
 use super::cell::{Cell, Kind, Members, Scalar};
@@ -248,7 +249,12 @@ fn rows_of(
     let record: Members = serde_json::from_slice(line).context("a source changed during the export; run it again")?;
     let meta = record.get("meta").and_then(Members::of);
     let mut shared: Vec<Value> = fixed.iter().map(|(name, _)| (Group::Fixed, *name, record.get(name))).collect();
-    shared.extend(meta.iter().flat_map(|meta| &meta.0).map(|(key, cell)| (Group::Meta, key.as_str(), *cell)));
+    shared.extend(
+        meta.iter()
+            .flat_map(|meta| &meta.0)
+            .filter(|(key, _)| key != REQUEST_KEY)
+            .map(|(key, cell)| (Group::Meta, key.as_str(), *cell)),
+    );
     if !itemized {
         let is_placed = |key: &str| {
             matches!(key, "meta" | "items" | "itemized" | "crawl" | "v" | "forced_id" | "revisit")

@@ -117,6 +117,10 @@ impl Enqueue {
         })
     }
 
+    pub fn start_next_run(&mut self) {
+        self.options.fresh = true;
+    }
+
     /// Starts the next run with the pages of earlier results too.
     pub fn recrawling(mut self, recrawl: Recrawl) -> Result<Self> {
         ensure!(!self.options.force && !self.options.mark_done, "a recrawl takes neither --force nor --mark-done");

@@ -1,6 +1,7 @@
 //! The user's own parser: a child process in any language, or a Rust type.
 
 mod api;
+mod child;
 mod exec;
 mod threads;
 
@@ -9,11 +10,13 @@ use std::sync::Arc;
 use anyhow::bail;
 use leveret_common::record::{Item, Record};
 use leveret_common::task::Task;
-use reqwest::header::HeaderMap;
+use leveret_fetch::{Response, Target};
 use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
 use url::Url;
 
 pub use api::{Handler, HandlerError, Link, Page, Scraped};
+pub use exec::describe_spider;
 
 use crate::found::Found;
 use crate::options::PageOptions;
@@ -46,53 +49,90 @@ pub(crate) enum Parser {
     Rust(threads::Threads),
 }
 
+pub(crate) struct Question<'a> {
+    /// It has the page's body.
+    pub record: &'a Record<'a>,
+    pub response: &'a Response,
+    pub body: &'a [u8],
+    pub task: &'a Task,
+    pub target: &'a Target,
+    /// Where relative links start from.
+    pub base: &'a Url,
+}
+
+/// What a parser says besides its items and its links.
+#[derive(Default)]
+pub(crate) struct Remarks {
+    /// What it has given counts, and the page is a dead letter too.
+    pub also_failed: Option<String>,
+    /// It was told of a failure, and has no use for that.
+    pub is_declined: bool,
+    /// It wants the worker to stop, for this reason.
+    pub close: Option<String>,
+}
+
 impl Parser {
     pub(crate) async fn start(
         options: &PageOptions,
         handler: Option<Arc<dyn Handler>>,
     ) -> anyhow::Result<Option<Self>> {
-        Ok(match (&options.exec, handler) {
-            (Some(_), Some(_)) => bail!("this program has a parser built in; leave out --exec"),
-            (Some(command), None) => Some(Self::Exec(exec::Children::start(command, options).await?)),
-            (None, handler) => handler.map(|handler| Self::Rust(threads::Threads::new(handler, options.exec_timeout))),
+        Ok(match handler {
+            Some(_) if options.exec.is_some() || options.python.is_some() || options.spider.is_some() => {
+                bail!("this program has a parser built in; leave out --exec and --python")
+            }
+            Some(handler) => Some(Self::Rust(threads::Threads::new(handler, options.exec_timeout))),
+            None => exec::Children::start(options).await?.map(Self::Exec),
         })
     }
 
-    /// `record` has the page's body, and `base` is where relative links start from.
-    pub(crate) async fn ask(
-        &self,
-        record: &Record<'_>,
-        headers: &HeaderMap,
-        body: &[u8],
-        base: &Url,
-    ) -> Result<(Vec<Item>, Vec<Found>), Fault> {
-        let scraped = match self {
-            Self::Exec(children) => children.ask(record).await?,
-            Self::Rust(threads) => threads.ask(record, headers, body).await?,
+    pub(crate) async fn ask(&self, question: &Question<'_>) -> Result<(Vec<Item>, Vec<Found>, Remarks), Fault> {
+        let (items, follow, remarks) = match self {
+            Self::Exec(children) => {
+                let answer = children.ask(question).await?;
+                answer.error.map_or(Ok(()), |error| Err(Fault::refused(error)))?;
+                let remarks =
+                    Remarks { also_failed: answer.also_failed, is_declined: answer.declined, close: answer.close };
+                (answer.items.unwrap_or_default(), answer.follow.unwrap_or_default(), remarks)
+            }
+            Self::Rust(threads) => {
+                let Scraped { items, follow } =
+                    threads.ask(question.record, &question.response.headers, question.body).await?;
+                (items, follow.iter().flat_map(to_raw_value).collect(), Remarks::default())
+            }
         };
         let item = |item| {
             if let Value::Object(item) = item { Ok(item) } else { Err(Fault::refused("an item is not a JSON object")) }
         };
-        let items = scraped.items.into_iter().map(item).collect::<Result<_, _>>()?;
-        Ok((items, scraped.follow.iter().filter_map(|task| found(task, base).transpose()).collect::<Result<_, _>>()?))
+        let items = items.into_iter().map(item).collect::<Result<_, _>>()?;
+        let has_keys = matches!(self, Self::Exec(children) if children.downloads());
+        let found = follow.iter().filter_map(|task| found(task, question.base, has_keys).transpose());
+        Ok((items, found.collect::<Result<_, _>>()?, remarks))
     }
 }
 
 /// A link that leads to no web page, as `mailto:` does, is the site's doing and is left out. A malformed task is the
 /// parser's.
-fn found(task: &Value, base: &Url) -> Result<Option<Found>, Fault> {
-    let bad = |cause: String| Fault::refused(format!("a task to follow is wrong: {cause}"));
-    let mut task = match task {
-        Value::String(url) => Task::new(url),
-        Value::Object(_) => Task::parse(&task.to_string()).map_err(|error| bad(error.to_string()))?,
+fn found(task: &RawValue, base: &Url, has_keys: bool) -> Result<Option<Found>, Fault> {
+    #[derive(serde::Deserialize)]
+    struct Keyed {
+        key: Option<String>,
+        meta: Option<Box<RawValue>>,
+    }
+    let (text, bad) = (task.get(), |cause: String| Fault::refused(format!("a task to follow is wrong: {cause}")));
+    let mut task = match serde_json::from_str::<String>(text) {
+        Ok(url) => Task::new(url),
+        _ if text.starts_with('{') => Task::parse(text).map_err(|error| bad(error.to_string()))?,
         _ => return Err(bad("it must be a URL or an object".to_owned())),
     };
+    // From any other parser, `key` is the user's own, and has joined `meta`.
+    let keyed = has_keys.then(|| serde_json::from_str(text).ok()).flatten();
+    let key = keyed.and_then(|Keyed { key, meta }| key.inspect(|_| task.meta = meta));
     let Some(url) = base.join(&task.url).ok().and_then(|url| leveret_common::task::parse_url(url.as_str()).ok()) else {
         return Ok(None);
     };
     task.url = url.into();
     let url = task.check().map_err(|error| bad(error.to_string()))?;
-    Ok(Some(Found { url, task }))
+    Ok(Some(Found { url, task, key }))
 }
 
 #[cfg(test)]
@@ -104,7 +144,7 @@ mod tests {
         let link = Link::to("../p?q=1").priority(7).label("item").meta("sku", 3).header("X-Key", "k");
         let link = link.method("post").body("a=1").force();
         let base = Url::parse("http://shop.example/a/b").unwrap();
-        let task = found(&link.into(), &base).ok().flatten().unwrap().task;
+        let task = found(&to_raw_value(&Value::from(link)).unwrap(), &base, false).ok().flatten().unwrap().task;
         assert_eq!(
             String::from_utf8(task.to_json()).unwrap(),
             r#"{"url":"http://shop.example/p?q=1","priority":7,"method":"POST","headers":{"X-Key":"k"},"body":"a=1","meta":{"sku":3},"label":"item","force":true}"#

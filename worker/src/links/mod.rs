@@ -76,14 +76,14 @@ impl Links {
             return Ok(None);
         }
         if !job.target.url.username().is_empty() || job.target.url.password().is_some() {
-            for Found { url, task } in &mut found {
+            for Found { url, task, .. } in &mut found {
                 inherit_user(url, &job.target.url);
                 task.url.clear();
             }
         }
-        let (run, depth) = (job.stamp.run, job.stamp.depth.saturating_add(1));
+        let (run, depth) = (job.stamp.run, if job.is_prelude() { 0 } else { job.stamp.depth.saturating_add(1) });
         let sighting = Sighting { run, epoch, depth: if self.has_max_depth { depth } else { 0 } };
-        let ids: Vec<_> = found.iter().map(|found| found.task.fingerprint(&found.url, &self.ignored_params)).collect();
+        let ids: Vec<_> = found.iter().map(|found| found.id(&self.ignored_params)).collect();
         let mut links: Vec<(Fingerprint, Found)> = ids.into_iter().zip(found).collect();
         {
             let memory = self.memory.locked();
@@ -164,14 +164,14 @@ impl Batcher {
         }
 
         let (mut offers, mut bytes, mut levels) = (Vec::new(), 0, vec![None; batch.len()]);
-        for (page, (mut stamp, Found { url, mut task })) in new {
+        for (page, (mut stamp, Found { url, mut task, .. })) in new {
             let (parent, level) = (&batch[page].parent, self.order.level(task.priority, stamp.depth));
             if task.url.is_empty() {
                 task.url = url.to_string();
             }
             task.meta = task.meta.or_else(|| parent.meta.clone());
-            stamp.parent = Some(parent.url.clone());
-            stamp.scope = (parent.scope != host_of(&url)).then(|| parent.scope.clone());
+            stamp.parent = (stamp.depth > 0).then(|| parent.url.clone());
+            stamp.scope = (stamp.depth > 0 && parent.scope != host_of(&url)).then(|| parent.scope.clone());
             levels[page] = levels[page].max(Some(level));
             bytes += task.size() + parent.url.len();
             offers.push(Offer::new(task, &url, stamp, level));

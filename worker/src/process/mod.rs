@@ -98,7 +98,10 @@ pub async fn run(
         heartbeat.leave().await
     };
     let _ = timeout(GOODBYE_TIME, goodbye).await;
-    tokio::join!(scraper.close(), renderer.close());
+    tokio::join!(
+        scraper.close(matches!(control.exit(), Some(Ok(ExitReason::Finished | ExitReason::IdleTimeout)))),
+        renderer.close()
+    );
     let [fetched, skipped, failed] = stats.outcomes();
     if scraper.is_itemized()
         && fetched > stats.unchanged.load(Relaxed)

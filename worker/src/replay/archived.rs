@@ -67,7 +67,7 @@ impl Leads {
 
     pub(super) fn note_read(&mut self, Page { job, stored, .. }: &Page, found: Vec<Found>) {
         self.has_record.extend(stored.as_ref().map(|_| job.task.fingerprint(&job.target.url, &self.ignored)));
-        for Found { url, task } in found.into_iter().filter(|_| self.follows) {
+        for Found { url, task, .. } in found.into_iter().filter(|_| self.follows) {
             let (key, scope) = (self.key(&url), Some(job.scope().to_owned()).filter(|scope| scope != host_of(&url)));
             let stamp = Stamp {
                 depth: job.stamp.depth + 1,

@@ -129,7 +129,7 @@ impl Replay {
     /// Under `--check`, `report` gets each row that differs.
     pub async fn run(self, report: &mut (dyn FnMut(Value) -> Result<()> + Send)) -> Result<Replayed> {
         let replayed = self.replay(report).await;
-        self.scraper.close().await;
+        self.scraper.close(replayed.is_ok()).await;
         replayed
     }
 

@@ -26,7 +26,7 @@ pub(crate) use self::rendering::{Rendering, Requested};
 pub(crate) use self::revisit::body_hash;
 use crate::cpu::{self, When};
 use crate::found::Found;
-use crate::handler::{Fault, FaultKind, Handler, Parser};
+use crate::handler::{Fault, FaultKind, Handler, Parser, Question, Remarks};
 use crate::job::Job;
 use crate::options::{PageOptions, Save};
 use crate::page::{self, Limits, Notes, Page, Wants};
@@ -68,11 +68,13 @@ pub(crate) struct Fetched<'a> {
     /// A browser is to be had for its links, whether or not this page needed one.
     pub may_render: bool,
     pub validators: Option<&'a Validators>,
+    /// Why the task has failed, for a spider that may have a use for that.
+    pub failure: Option<&'a Failure>,
 }
 
 impl<'a> Fetched<'a> {
     pub(crate) fn plain(job: &'a Job, response: &'a Response) -> Self {
-        Self { job, response, file: None, rendering: None, may_render: false, validators: None }
+        Self { job, response, file: None, rendering: None, may_render: false, validators: None, failure: None }
     }
 }
 
@@ -81,6 +83,7 @@ pub(crate) struct Findings<T> {
     pub record: T,
     pub items: usize,
     pub found: Vec<Found>,
+    pub remarks: Remarks,
 }
 
 impl Scraper {
@@ -95,9 +98,11 @@ impl Scraper {
         let body = saves(Save::Body) || options.save.is_empty() && !rules.extracts();
         let PageOptions { save, exec, max_links, ignore_nofollow, ignore_traps, .. } = options;
         let settings = format!("{save:?} {exec:?} {} {max_links} {ignore_nofollow} {ignore_traps}", handler.is_some());
+        let parser = Parser::start(options, handler).await?;
+        let code = if let Some(Parser::Exec(children)) = &parser { children.code() } else { "" };
         Ok(Self {
-            digest: Digest::of(&[rules.digest().as_bytes(), settings.as_bytes()]),
-            parser: Parser::start(options, handler).await?,
+            digest: Digest::of(&[rules.digest().as_bytes(), settings.as_bytes(), code.as_bytes()]),
+            parser,
             saves: Wants {
                 body,
                 text: saves(Save::Text),
@@ -122,10 +127,15 @@ impl Scraper {
     }
 
     /// Lets the parser's processes end in their own time.
-    pub(crate) async fn close(&self) {
+    pub(crate) async fn close(&self, has_finished: bool) {
         if let Some(Parser::Exec(children)) = &self.parser {
-            children.close().await;
+            children.close(has_finished).await;
         }
+    }
+
+    /// The parser is a spider: it hears of failures too, and its tasks carry wishes.
+    pub(crate) fn has_spider(&self) -> bool {
+        matches!(&self.parser, Some(Parser::Exec(children)) if children.downloads())
     }
 
     /// Whether the crawl's product is items, not pages.
@@ -150,7 +160,8 @@ impl Scraper {
         let kind = response.header("content-type").unwrap_or_default();
         let is_data = || ["json", "/xml", "rss+xml", "atom+xml", "rdf+xml"].iter().any(|part| kind.contains(part));
         let is_pdf = || response.body.start(8).is_ok_and(|start| pdf::is_pdf(&start));
-        let is_read = file.is_none()
+        let is_read = self.has_spider()
+            || file.is_none()
             || (self.is_itemized() || self.rules.follows()) && is_data()
             || self.reads_pdfs() && is_pdf();
         if is_read { response.body.len() } else { 0 }
@@ -211,9 +222,11 @@ impl Scraper {
         let page = self.page(fetched, bare.as_ref().unwrap_or(url), link_header.as_deref(), &body);
         let number = self.pages.fetch_add(1, Relaxed);
         let examined = self.parser.is_none() && (number < ALL_EXAMINED || number.is_multiple_of(ALL_EXAMINED));
-        let wants = Wants { body: self.saves.body || self.parser.is_some(), examined, ..self.saves };
+        let wants =
+            Wants { body: self.saves.body || self.parser.is_some() && !self.has_spider(), examined, ..self.saves };
         // Selectors can take long on a page of any size.
-        let (mut parsed, failure) = if size > QUICK_BYTES || self.parser.is_some() || self.builds_trees() {
+        let (mut parsed, failure) = if size > QUICK_BYTES || wants.body && self.parser.is_some() || self.builds_trees()
+        {
             let (owned, rules) = (OwnedPage::new(&page, body.clone()), self.rules.clone());
             cpu::send(When::Soon, move || page::parse(&owned.page(), &rules, wants)).await
         } else {
@@ -232,11 +245,25 @@ impl Scraper {
         }
         let mut found: Vec<Found> =
             take(&mut parsed.follow).into_iter().map(|link| Found::of_link(link, &job.task)).collect();
+        let mut remarks = Remarks::default();
         if let Some(parser) = &self.parser {
-            let record = self.page_record(fetched, &parsed, (file.is_none() || size > 0).then_some(&body[..]));
-            let (items, tasks) = Box::pin(parser.ask(&record, &response.headers, &body, page.url)).await?;
+            let record = self.page_record(
+                fetched,
+                &parsed,
+                ((file.is_none() || size > 0) && !self.has_spider()).then_some(&body[..]),
+            );
+            let question = Question {
+                record: &record,
+                response,
+                body: &body,
+                task: &job.task,
+                target: &job.target,
+                base: page.url,
+            };
+            let (items, tasks);
+            (items, tasks, remarks) = Box::pin(parser.ask(&question)).await?;
             parsed.items.extend(items);
-            if page.follow {
+            if page.follow || job.is_prelude() {
                 found.extend(tasks);
             } else {
                 notes.drop_for_depth(tasks.iter().map(|task| &task.url));
@@ -247,16 +274,16 @@ impl Scraper {
         }
         let body = (self.saves.body && file.is_none()).then_some(&body[..]);
         // A recrawl has seeded these with the meta that this page gave them before.
-        if job.stamp.earlier.is_some() {
+        if job.stamp.earlier.is_some() && !self.has_spider() {
             found.iter_mut().for_each(|found| found.task.force |= found.task.meta.is_some());
         }
         let record = || {
             let mut record = self.page_record(fetched, &parsed, body);
-            record.revisit.validators.rules.take_if(|_| revisit::must_be_read_again(job, &found));
+            record.revisit.validators.rules.take_if(|_| self.has_spider() || revisit::must_be_read_again(job, &found));
             shape(&record)
         };
         let record = cpu::run_if(self.saves.body && is_large, record).await;
-        Ok(Findings { record, items: parsed.items.len(), found })
+        Ok(Findings { record, items: parsed.items.len(), found, remarks })
     }
 }
 

@@ -79,7 +79,9 @@ impl Scraper {
         let header =
             |name: &reqwest::header::HeaderName| (name.to_string(), response.joined(name.as_str(), ", ").into());
         Record {
-            status: Some(response.status),
+            status: Some(response.status).filter(|status| *status > 0),
+            reason: page.failure.map(|why| why.reason.to_string()),
+            detail: page.failure.map(|why| why.detail.as_str()),
             content_type: response.header("content-type"),
             bytes: response.body.len(),
             revisit: Revisit { validators: page.validators.cloned().unwrap_or_default(), ..revisit::of_job(job) },

@@ -155,7 +155,7 @@ impl Visitor {
             return Err(if job.target.hop.count > 0 { Stop::Wait(Duration::ZERO) } else { Stop::HandBack });
         }
         let mut request = self.fetcher.prepare(&job.task, &job.target, Purpose::Page);
-        request.epoch = (job.stamp.run, job.stamp.cleared);
+        (request.epoch, request.wishes) = ((job.stamp.run, job.stamp.cleared), job.wishes.as_deref());
         let is_conditional = still_valid(job).is_some_and(|validators| request.only_if_changed(validators));
         let sent = self.send(&request, &mut slot).await;
         job.has_sent |= !matches!(sent, Err(FetchError::Local(_) | FetchError::LoggingIn));
@@ -176,15 +176,22 @@ impl Visitor {
             if response.is_encoded() {
                 response = cpu::send(When::Later, move || response.decode(cap).map(|()| response)).await?;
             }
-            let Some(next) = refresh(&job.target.url, &response).filter(|_| most > 0) else {
+            let Some(next) = refresh(&job.target.url, &response).filter(|_| most > 0 && job.follows(200)) else {
                 return Ok(Some(Visited { response, slot }));
             };
             let from = job.target.url.clone();
             job.target.move_to(next, &job.task, &response, most).map(|()| from).map_err(Stop::for_good)?
         } else {
             let from = job.target.url.clone();
-            let has_moved = !is_ban && job.target.follow(&job.task, &response, most).map_err(Stop::for_good)?;
-            has_moved.then_some(from).ok_or_else(|| Stop::Failed(response.failure(), Retry::ByReason(pause)))?
+            if is_ban
+                || !job.follows(response.status)
+                || !job.target.follow(&job.task, &response, most).map_err(Stop::for_good)?
+            {
+                let failure = response.failure();
+                job.refusal = job.wishes.is_some().then(|| response.into());
+                return Err(Stop::Failed(failure, Retry::ByReason(pause)));
+            }
+            from
         };
         drop(slot);
         let (to, may_return) = (job.target.url.clone(), !matches!(response.status, 301 | 308));

@@ -1,0 +1,12 @@
+SPIDER_MODULES = ["shop.spiders"]
+USER_AGENT = "shopbot/1"
+ROBOTSTXT_OBEY = True
+RETRY_TIMES = 1
+DEFAULT_REQUEST_HEADERS = {"Accept-Language": "de"}
+ITEM_PIPELINES = {"shop.parts.Stamp": 100}
+SPIDER_MIDDLEWARES = {"shop.parts.NoSecrets": 500}
+DOWNLOADER_MIDDLEWARES = {"shop.parts.Signing": 500}
+TWISTED_REACTOR = "twisted.internet.asyncioreactor.AsyncioSelectorReactor"
+TELNETCONSOLE_ENABLED = False
+REMOTE_CONTROL_ENABLED = False
+LOG_LEVEL = "WARNING"
