@@ -9,6 +9,7 @@ import shutil
 import statistics
 import time
 import warnings
+from contextlib import nullcontext
 from datetime import datetime
 from pathlib import Path
 
@@ -18,17 +19,31 @@ import redis
 
 from chart import draw
 from contenders import CONTENDERS
+from names import own_names
 from real import item
-from stage import LINKED_PAGES, REAL_PAGES, ROWS, TITLE, Stage, cpu_seconds, peak_megabytes, staged
+from stage import (
+    BROAD_HOSTS,
+    LINKED_PAGES,
+    PAGES_A_HOST,
+    REAL_PAGES,
+    ROWS,
+    TITLE,
+    Stage,
+    cpu_seconds,
+    peak_megabytes,
+    staged,
+)
 
 WORKLOADS = {
     "fast": "17 KB pages on 200 hosts",
     "slow": "the same, answered after 100 ms",
     "links": "following 50 links a page",
+    "broad": "20,000 names, with DNS, TLS, gzip and robots.txt",
     "rules": "rules on 200 KB pages",
     "real": "rules on real pages, gzipped and over TLS",
 }
 URLS = {"fast": 100_000, "slow": 100_000, "links": LINKED_PAGES, "rules": 20_000, "real": 40_000}
+URLS["broad"] = BROAD_HOSTS * PAGES_A_HOST
 Figures = dict[str, float]
 
 
@@ -77,9 +92,11 @@ def measure(stage: Stage, name: str, workload: str, seconds: float) -> Figures:
     shutil.rmtree(results.folder, ignore_errors=True)
     results.folder.mkdir()
     urls = [stage.url(workload, number, 1 if workload == "links" else 200) for number in range(URLS[workload])]
-    if name != "Leveret" and workload in ("fast", "slow", "real"):
+    is_spider = name in ("scrapy-redis", "Leveret, Scrapy")
+    is_quick = name.startswith("Leveret") and not is_spider
+    if not is_quick and workload in ("fast", "slow", "broad", "real"):
         # A peer is stopped before it gets this far, and filling its queue is slow.
-        urls = urls[: int(seconds * (1500 if workload == "real" else 4000))]
+        urls = urls[: int(seconds * {"real": 2500, "broad": 3000}.get(workload, 6000))]
     workers = CONTENDERS[name].start(stage, workload, urls[:1] if workload == "links" else urls)
     parts = {service: [process] for service, process in stage.services.items()} | {"worker": workers}
 
@@ -93,22 +110,27 @@ def measure(stage: Stage, name: str, workload: str, seconds: float) -> Figures:
             time.sleep(0.05)
 
     await_results()
+    # A spider's processes are the workers' children.
+    parts["worker"] = [*workers, *(child for worker in workers for child in worker.children())]
     early, before, memory = results.count, used(), 0.0
-    is_timed = workload in ("rules", "real") or name != "Leveret" and workload != "links"
+    quarters = [(0.0, 0)] * 4
+    is_timed = workload in ("rules", "real") or not is_quick and workload != "links"
     end = time.monotonic() + seconds if is_timed else math.inf
-    while results.count < len(urls) + (name == "scrapy-redis" and workload == "links") and time.monotonic() < end:
+    while results.count < len(urls) + (is_spider and workload == "links") and time.monotonic() < end:
         time.sleep(0.1)
-        memory = max(memory, *map(peak_megabytes, workers))
+        memory = max(memory, *map(peak_megabytes, parts["worker"]))
+        if workload == "broad" and is_quick:
+            quarter = 4 * results.count // len(urls)
+            quarters[quarter] = (workers[0].memory_info().rss / 1e6, max(quarters[quarter][1], workers[0].num_fds()))
         await_results()
     costs = {f"{part} µs": (cpu - before[part]) / (results.count - early) * 1e6 for part, cpu in used().items()}
+    if quarters[0][1]:
+        print("  by quarter, MB and open files:", *(f"{size:.0f} {files};" for size, files in quarters))
     for worker in workers:
-        worker.terminate() if name == "Leveret" else worker.kill()
+        worker.terminate() if name.startswith("Leveret") else worker.kill()
     psutil.wait_procs(workers)
-    if name == "Leveret":
-        amqp = pika.URLParameters(stage.environment["AMQP_URL"])
-        with pika.BlockingConnection(amqp) as connection:
-            for queue in ["url_tasks", *(f"url_tasks.wait.{1 << power}s" for power in range(16))]:
-                connection.channel().queue_purge(queue)
+    if name.startswith("Leveret"):
+        stage.leveret("reset", "--yes")
     times = results.checked_times(workload, urls)
     return {"URLs/s": (len(times) - 1) / (times[-1] - times[0]), "MB": memory} | costs
 
@@ -139,7 +161,7 @@ def report(title: str, runs: dict[str, list[Figures]]) -> dict[str, float]:
     for name, figures in runs.items():
         median = {key: statistics.median(run[key] for run in figures) for key in figures[0]}
         each = " ".join(f"{run['URLs/s']:.0f}" for run in figures)
-        print(f"  {name:13}", *(f"{value:7.0f} {key}" for key, value in median.items()), f"  runs: {each}", flush=True)
+        print(f"  {name:16}", *(f"{value:7.0f} {key}" for key, value in median.items()), f"  runs: {each}", flush=True)
         medians[name] = median["URLs/s"]
     return medians
 
@@ -160,14 +182,18 @@ def main() -> None:
             if workload == "real" and not REAL_PAGES:
                 print("\nreal pages: skipped, since ../shared/data/articles is not there")
                 continue
+            if workload == "broad" and os.geteuid() != 0:
+                print("\nthe broad crawl: skipped, since its DNS server needs root")
+                continue
             able = [name for name, one in CONTENDERS.items() if workload in one.workloads] or ["Leveret", "pika"]
             runs: dict[str, list[Figures]] = {name: [] for name in able if name in (options.contender or able)}
             # Contenders take turns, so that a machine that slows down slows them all.
-            for name in list(runs) * options.runs:
-                is_enqueue = workload == "enqueue"
-                runs[name].append(
-                    measure_enqueue(stage, name) if is_enqueue else measure(stage, name, workload, options.seconds)
-                )
+            with own_names(stage) if workload == "broad" else nullcontext():
+                for name in list(runs) * options.runs:
+                    is_enqueue = workload == "enqueue"
+                    runs[name].append(
+                        measure_enqueue(stage, name) if is_enqueue else measure(stage, name, workload, options.seconds)
+                    )
             panels[WORKLOADS.get(workload, workload)] = report(WORKLOADS.get(workload, "enqueue, with confirms"), runs)
     if options.chart:
         options.chart.write_text(draw({title: rates for title, rates in panels.items() if title != "enqueue"}))

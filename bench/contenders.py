@@ -49,13 +49,23 @@ def fill_queue(stage: Stage, messages: Iterable[tuple[str, dict[str, object]]], 
             time.sleep(0.05)
 
 
-def leveret(stage: Stage, workload: str, urls: list[str]) -> list[psutil.Popen]:
+def enqueue(stage: Stage, workload: str, urls: list[str]) -> None:
     (stage.folder / "seeds.txt").write_text("\n".join(urls))
     (stage.folder / "leveret.toml").write_text({"rules": RULES, "real": REAL_RULES}.get(workload, ""))
     stage.leveret("enqueue", "seeds.txt")
-    if workload == "real":
-        # Everything is at its default, but for the rate of a host.
-        return [stage.start([LEVERET, "worker", "--allow-private", "--host-rate", "0", "--ca-file", "ca.pem"])]
+
+
+def untuned(stage: Stage, workload: str, urls: list[str]) -> list[psutil.Popen]:
+    """One worker, with no option that is about speed but the rate of a host."""
+    enqueue(stage, workload, urls)
+    more = {"real": [], "links": ["--save", "none", "--follow"]}.get(workload, ["--save", "none"])
+    return [stage.start([LEVERET, "worker", "--allow-private", "--host-rate", "0", "--ca-file", "ca.pem", *more])]
+
+
+def leveret(stage: Stage, workload: str, urls: list[str]) -> list[psutil.Popen]:
+    if workload in ("real", "broad"):
+        return untuned(stage, workload, urls)
+    enqueue(stage, workload, urls)
     if workload == "links":
         # One host's eight slots would stay with one of two workers, so this is one worker on both cores.
         return [stage.start([LEVERET, "worker", *OPTIONS, "--follow"])]
@@ -66,6 +76,16 @@ def leveret(stage: Stage, workload: str, urls: list[str]) -> list[psutil.Popen]:
 def scrapy_redis(stage: Stage, workload: str, urls: list[str]) -> list[psutil.Popen]:
     redis.from_url(stage.environment["REDIS_URL"]).rpush("peer:start_urls", *urls)
     return [stage.start([sys.executable, "-m", "scrapy_peer"], WORKLOAD=workload) for _ in range(2)]
+
+
+def leveret_scrapy(stage: Stage, workload: str, urls: list[str]) -> list[psutil.Popen]:
+    """The spider writes its own results, as it does under scrapy-redis. Leveret's records go elsewhere."""
+    redis.from_url(stage.environment["REDIS_URL"]).rpush("peer:start_urls", *urls)
+    (stage.folder / "leveret.toml").write_text("")
+    command = [LEVERET, "scrapy", str(BENCH / "peers/scrapy_peer.py"), "--allow-private", "--output", "records"]
+    command += ["--interpreter", sys.executable, "--threads", "1"]
+    path = f"{stage.environment['PYTHONPATH']}:{BENCH.parent}/python"
+    return [stage.start(command, WORKLOAD=workload, PYTHONPATH=path) for _ in range(2)]
 
 
 def celery(stage: Stage, workload: str, urls: list[str]) -> list[psutil.Popen]:
@@ -101,8 +121,10 @@ def spider(stage: Stage, _workload: str, urls: list[str]) -> list[psutil.Popen]:
 
 
 CONTENDERS = {
-    "Leveret": Contender(("fast", "slow", "links", "rules", "real"), leveret),
-    "aio-pika": Contender(("fast", "slow", "rules"), plain("aio_peer", 2)),
+    "Leveret": Contender(("fast", "slow", "links", "broad", "rules", "real"), leveret),
+    "Leveret, untuned": Contender(("fast", "links"), untuned),
+    "Leveret, Scrapy": Contender(("fast", "links"), leveret_scrapy),
+    "aio-pika": Contender(("fast", "slow", "broad", "rules"), plain("aio_peer", 2)),
     "selectolax": Contender(("real",), plain("aio_peer", 2)),
     "pika": Contender(("fast", "slow"), plain("pika_peer", 3)),
     "Celery": Contender(("fast", "slow"), celery),

@@ -24,12 +24,13 @@ OPTIONS = ["--allow-private", "--save", "none", "--host-rate", "0", "--host-conc
 TITLE = "A page of the benchmark"
 LINKED_PAGES = 10_000
 ROWS = 20
+BROAD_HOSTS, PAGES_A_HOST = 20_000, 4
 REAL_PAGES = sorted(path for path in ARTICLES.glob("*.html") if ".expected" not in path.name)
 
 NGINX = """
 load_module /usr/lib/nginx/modules/ngx_http_echo_module.so;
 daemon off; user USER; pid nginx.pid; worker_rlimit_nofile 20000;
-events { worker_connections 8000; }
+events { worker_connections 19000; }
 http {
     access_log off; sendfile on; tcp_nopush on; keepalive_requests 1000000; open_file_cache max=11000;
     default_type "text/html; charset=utf-8";
@@ -46,6 +47,7 @@ http {
     server {
         listen SECURE ssl backlog=4096; root site; ssl_certificate server.pem; ssl_certificate_key server.key;
         location = /robots.txt { return 200 "User-agent: *\\nDisallow: /private/\\n"; }
+        location /broad/ { try_files /packed =404; add_header Content-Encoding gzip; }
         location ~ ^/real/([0-9]+)/ { try_files /real/$1 =404; add_header Content-Encoding gzip; }
     }
 }
@@ -59,15 +61,22 @@ class Stage:
     secure_port: int
     environment: dict[str, str]
     services: dict[str, psutil.Process]
+    #: What each contender's command starts with.
+    launcher: tuple[str, ...] = ()
 
     def url(self, kind: str, number: int, hosts: int = 200) -> str:
         host = number % hosts
+        if kind == "broad":
+            # A hundred hosts take turns, and then the next hundred.
+            host = number // (100 * PAGES_A_HOST) * 100 + number % 100
+            return f"https://host-{host}.broad.test:{self.secure_port}/broad/{number}"
         if kind == "real":
             which = (number + number // hosts) % len(REAL_PAGES)
             return f"https://127.0.0.{host + 1}:{self.secure_port}/real/{which}/{number}"
         return f"http://127.0.{host // 250}.{host % 250 + 1}:{self.port}/{kind}/{number}"
 
     def start(self, command: list[str], **environment: str) -> psutil.Popen:
+        command = [*self.launcher, *command]
         with open(self.folder / "log", "ab") as log:
             environment = self.environment | environment
             return psutil.Popen(
@@ -97,6 +106,8 @@ def write_site(site: Path) -> None:
     (site / "real").mkdir()
     for number, path in enumerate(REAL_PAGES):
         (site / "real" / str(number)).write_bytes(gzip.compress(path.read_bytes(), 6))
+    letters = "".join(random.Random(2).choices("etaoinshrdlu  ", k=14_000))
+    (site / "packed").write_bytes(gzip.compress(page(letters, 40_000).encode()))
     chance = random.Random(1)
     for number in range(LINKED_PAGES):
         targets = [(number + 1) % LINKED_PAGES, *chance.sample(range(LINKED_PAGES), 49)]
@@ -105,9 +116,9 @@ def write_site(site: Path) -> None:
 
 
 def write_certificates(folder: Path) -> None:
-    """An authority, and its certificate for the 200 hosts."""
+    """An authority, and its certificate for the 200 addresses and the broad crawl's names."""
     request = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
-    names = ",".join(f"IP:127.0.0.{host}" for host in range(1, 201))
+    names = ",".join(f"IP:127.0.0.{host}" for host in range(1, 201)) + ",DNS:*.broad.test"
     signed = ["-CA", "ca.pem", "-CAkey", "ca.key", "-addext", f"subjectAltName={names}"]
     for name, more in {"ca": [], "server": [*signed, "-addext", "basicConstraints=CA:FALSE"]}.items():
         files = ["-subj", f"/CN={name}", "-keyout", f"{name}.key", "-out", f"{name}.pem"]

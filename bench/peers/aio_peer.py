@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import ssl
+from urllib.robotparser import RobotFileParser
 
 import aio_pika
 import aiohttp
@@ -21,9 +22,23 @@ async def main() -> None:
     channel = await (await aio_pika.connect(AMQP_URL)).channel()
     await channel.set_qos(prefetch_count=IN_FLIGHT)
 
+    robots: dict[str, asyncio.Task[RobotFileParser]] = {}
+
+    async def read_robots(origin: str) -> RobotFileParser:
+        rules = RobotFileParser()
+        async with session.get(f"{origin}/robots.txt") as response:
+            rules.parse((await response.text()).splitlines())
+        return rules
+
+    async def is_allowed(url: str) -> bool:
+        origin = url[: url.index("/", 8)]
+        if origin not in robots:
+            robots[origin] = asyncio.create_task(read_robots(origin))
+        return (await robots[origin]).can_fetch("peer", url)
+
     async def handle(message: aio_pika.abc.AbstractIncomingMessage) -> None:
         url = message.body.decode()
-        if await seen.setnx(url, 1):
+        if await seen.setnx(url, 1) and (WORKLOAD != "broad" or await is_allowed(url)):
             async with session.get(url) as response:
                 write(url, await response.read())
         await message.ack()

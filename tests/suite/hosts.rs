@@ -13,7 +13,7 @@ fn fleet(rig: &Rig, size: usize, options: &str) -> Vec<Process> {
 }
 
 /// Enqueues `count` pages of host 0, and waits until the fleet has finished them.
-fn crawl_one_host(rig: &Rig, site: &Site, count: usize, workers: usize, options: &str) -> Vec<Hit> {
+pub(crate) fn crawl_one_host(rig: &Rig, site: &Site, count: usize, workers: usize, options: &str) -> Vec<Hit> {
     rig.seeds((0..count).map(|number| site.url(0, format!("/{number}"))));
     let workers = fleet(rig, workers, &format!("--until-done {options}"));
     rig.ok("enqueue seeds.txt");
@@ -24,7 +24,7 @@ fn crawl_one_host(rig: &Rig, site: &Site, count: usize, workers: usize, options:
 }
 
 /// The fewest and the most requests in any five seconds between the first request and the last.
-fn in_five_seconds(hits: &[Hit]) -> (usize, usize) {
+pub(crate) fn in_five_seconds(hits: &[Hit]) -> (usize, usize) {
     let last = hits.last().unwrap().at;
     let starts = hits.iter().filter(|hit| hit.at + seconds(5.0) <= last);
     let counts: Vec<usize> = starts
@@ -37,7 +37,7 @@ fn in_five_seconds(hits: &[Hit]) -> (usize, usize) {
     range
 }
 
-fn most_at_once(hits: &[Hit]) -> usize {
+pub(crate) fn most_at_once(hits: &[Hit]) -> usize {
     hits.iter()
         .map(|one| hits.iter().filter(|hit| hit.at <= one.at && hit.ended.unwrap() > one.at).count())
         .max()

@@ -10,6 +10,7 @@ mod delivery;
 mod extraction;
 mod faults;
 mod formats;
+mod grants;
 mod groups;
 mod hosts;
 mod isolation;

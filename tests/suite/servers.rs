@@ -1,9 +1,10 @@
-//! Past one machine: a RabbitMQ cluster, Redis Sentinel, TLS and awkward credentials.
+//! Past one machine: a RabbitMQ cluster, Redis Sentinel and Cluster, TLS and awkward credentials.
 
 use std::process::Command;
 
 use leveret_common::services::Program;
 
+use crate::support::cluster::Cluster;
 use crate::support::*;
 
 /// `command` runs `program` with the environment of the rig's broker, as the node `name`.
@@ -80,6 +81,23 @@ fn sentinel_fails_over_in_mid_crawl() {
     let _sentinel = start(sentinel, watch, "--sentinel");
     rig.endpoints.redis_url = format!("redis+sentinel://:p%40ss@127.0.0.1:{absent},127.0.0.1:{sentinel}/crawl");
     crawl_through(&rig, || drop(first));
+}
+
+#[test]
+fn a_redis_cluster_fails_over_in_mid_crawl_and_has_the_users_keys_on_other_shards() {
+    let mut rig = Rig::shared();
+    let mut cluster = Cluster::start(&rig);
+    let home = cluster.master_of(&rig.key(""));
+    let key = (0..).map(|number| format!("urls-{number}")).find(|key| cluster.master_of(key) != home).unwrap();
+    rig.endpoints.redis_url = Cluster::url(cluster.master_of(&key));
+    crawl_through(&rig, || cluster.fail_over(&rig, &rig.key("")));
+
+    rig.ok(&format!("crawl data:,one --output redis:{key}"));
+    assert_eq!(rig.redis::<usize>(&["LLEN", &key]), 1);
+    rig.run(&format!("pause --redis-url {}/2", Cluster::url(home))).expect(1).says("only database 0");
+    rig.ok("reset --yes");
+    rig.endpoints.redis_url = Cluster::url(cluster.master_of(&rig.key("")));
+    assert!(rig.redis::<Vec<String>>(&["KEYS", &rig.key("run:*")]).is_empty());
 }
 
 #[test]

@@ -51,11 +51,22 @@ pub struct SlotWanted {
     /// It has been told to hold, and has waited in memory since.
     pub held: bool,
     pub cannot_park: bool,
+    /// The worker has a grant of this host, and will give it a slot itself.
+    pub is_granted: bool,
 }
 
 impl SlotWanted {
     pub fn new(host: Arc<str>, line: u8) -> Self {
-        Self { host, line, ticket: None, robots: RobotsState::Ignored, behind: false, held: false, cannot_park: false }
+        Self {
+            host,
+            line,
+            ticket: None,
+            robots: RobotsState::Ignored,
+            behind: false,
+            held: false,
+            cannot_park: false,
+            is_granted: false,
+        }
     }
 }
 

@@ -1,9 +1,11 @@
-//! Connects to Redis, directly or through Sentinel, and connects again after any failure.
+//! Connects to Redis, directly, through Sentinel or in a cluster, and connects again after any failure.
 
+use std::collections::HashMap;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, ConnectionAddr, ErrorKind, RedisError, RedisResult};
+use redis::{ConnectionAddr, ErrorKind, RedisError, RedisResult};
 use tokio::sync::Mutex;
 
 use super::address::Address;
@@ -12,21 +14,22 @@ use crate::net::{ServiceTls, WANTS_CERTIFICATE, find_cause, wants_certificate};
 use crate::retry::Service;
 use crate::{Error, Result};
 
-const CONNECT_TIME: Duration = Duration::from_secs(3);
-const ANSWER_TIME: Duration = Duration::from_secs(5);
 /// A master that Sentinel has replaced goes on taking writes for a while, and they are lost.
 const ASK_SENTINEL_EVERY: Duration = Duration::from_secs(2);
 
 pub(super) struct Connector {
     /// Hosts and ports, for messages.
     place: String,
+    /// A key in the crawl's slot.
+    home: String,
+    is_cluster: OnceLock<bool>,
     state: Mutex<State>,
 }
 
 struct State {
     address: Address,
-    open: Option<Open>,
-    was_open: bool,
+    /// By the key that each was made for. `None` for one that has failed.
+    open: HashMap<String, Option<Open>>,
 }
 
 struct Open {
@@ -37,47 +40,68 @@ struct Open {
 }
 
 impl Connector {
-    pub(super) fn new(url: &str, tls: ServiceTls) -> anyhow::Result<Self> {
+    pub(super) fn new(url: &str, tls: ServiceTls, home: String) -> anyhow::Result<Self> {
         let (address, place) = Address::parse(url, tls)?;
-        Ok(Self { place, state: Mutex::new(State { address, open: None, was_open: false }) })
+        Ok(Self {
+            place,
+            home,
+            is_cluster: OnceLock::new(),
+            state: Mutex::new(State { address, open: HashMap::new() }),
+        })
     }
 
-    /// Makes one attempt. After any error the connection is dropped, since a timeout alone would not replace it.
+    /// Makes one attempt to connect, the first time.
+    pub(super) async fn is_cluster(&self) -> Result<bool> {
+        if self.is_cluster.get().is_none() {
+            Box::pin(self.connection(&self.home)).await.map_err(|error| self.explain(&error))?;
+        }
+        Ok(self.is_cluster.get() == Some(&true))
+    }
+
+    /// Makes one attempt, on the crawl's server.
     pub(super) async fn call<T, F: Future<Output = RedisResult<T>>>(
         &self,
         call: impl FnOnce(MultiplexedConnection) -> F,
     ) -> Result<T> {
-        let (connection, since) = self.connection().await.map_err(|error| self.explain(&error))?;
+        self.call_beside(&self.home, call).await
+    }
+
+    /// The same, on the server that has `key`. After any error the connection is dropped, since a timeout alone would
+    /// not replace it, and so a cluster is asked anew where the key is.
+    pub(super) async fn call_beside<T, F: Future<Output = RedisResult<T>>>(
+        &self,
+        key: &str,
+        call: impl FnOnce(MultiplexedConnection) -> F,
+    ) -> Result<T> {
+        let key = if self.is_cluster().await? { key } else { &self.home };
+        let (connection, since) = self.connection(key).await.map_err(|error| self.explain(&error))?;
         match call(connection).await {
             Ok(value) => Ok(value),
             Err(error) => {
-                self.state.lock().await.open.take_if(|open| open.since == since);
+                self.state.lock().await.open.get_mut(key).map(|slot| slot.take_if(|open| open.since == since));
                 Err(self.explain(&error))
             }
         }
     }
 
-    async fn connection(&self) -> RedisResult<(MultiplexedConnection, Instant)> {
-        let State { address, open: slot, was_open } = &mut *self.state.lock().await;
-        if let Some(open) = slot.as_mut().filter(|open| open.checked.elapsed() > ASK_SENTINEL_EVERY) {
-            let moved = address.master().await.is_ok_and(|master| *master.get_connection_info().addr() != open.server);
-            open.checked = Instant::now();
-            slot.take_if(|_| moved);
-        }
-        let open = match slot {
-            Some(open) => open,
-            closed => {
-                let (master, config) = (address.master().await?, AsyncConnectionConfig::new());
-                let config = config.set_connection_timeout(Some(CONNECT_TIME)).set_response_timeout(Some(ANSWER_TIME));
-                let connection = master.get_multiplexed_async_connection_with_config(&config).await?;
-                if std::mem::replace(was_open, true) {
-                    Service::Redis.count_reconnect();
-                }
-                let (server, now) = (master.get_connection_info().addr().clone(), Instant::now());
-                closed.insert(Open { connection, server, since: now, checked: now })
+    async fn connection(&self, key: &str) -> RedisResult<(MultiplexedConnection, Instant)> {
+        let State { address, open: all } = &mut *self.state.lock().await;
+        if let Some(Some(open)) = all.get_mut(key) {
+            let is_due = open.checked.elapsed() > ASK_SENTINEL_EVERY;
+            if !is_due || !Box::pin(address.has_left(&open.server)).await {
+                open.checked = if is_due { Instant::now() } else { open.checked };
+                return Ok((open.connection.clone(), open.since));
             }
-        };
-        Ok((open.connection.clone(), open.since))
+            all.insert(key.to_owned(), None);
+        }
+        let (connection, server, is_cluster) = Box::pin(address.connect(key)).await?;
+        self.is_cluster.get_or_init(|| is_cluster);
+        let now = Instant::now();
+        let open = Open { connection: connection.clone(), server, since: now, checked: now };
+        if all.insert(key.to_owned(), Some(open)).is_some() {
+            Service::Redis.count_reconnect();
+        }
+        Ok((connection, now))
     }
 
     fn explain(&self, error: &RedisError) -> Error {
@@ -97,6 +121,9 @@ impl Connector {
             (ErrorKind::AuthenticationFailed, _) | (_, Some("NOAUTH" | "WRONGPASS")) => {
                 fatal("refused the password, or needs one; correct it in REDIS_URL or --redis-url")
             }
+            (ErrorKind::InvalidClientConfig, _) if words.contains("is no cluster") => {
+                fatal("is no cluster, so name one server in REDIS_URL, or use redis+sentinel://")
+            }
             (ErrorKind::MasterNameNotFoundBySentinel, _) => {
                 fatal("has no master of that name; correct it in REDIS_URL")
             }
@@ -105,7 +132,16 @@ impl Connector {
                  untouched, so upgrade Leveret",
                 error.detail().unwrap_or_default()
             )),
-            (_, Some("MOVED" | "CROSSSLOT")) => fatal("is a Redis Cluster; use one server, or Sentinel"),
+            (_, Some("MOVED" | "CROSSSLOT")) if self.is_cluster.get() == Some(&false) => {
+                fatal("is a cluster that does not say where its keys are; let its user run CLUSTER KEYSLOT and SLOTS")
+            }
+            _ if words.contains("SELECT is not allowed in cluster mode") => {
+                fatal("is a cluster, which has only database 0; correct the end of REDIS_URL or --redis-url")
+            }
+            // A script that meets a failover, or a slot that is being moved.
+            _ if words.contains("cluster is down") || words.contains("non local key") => {
+                Error::Away(format!("Redis at {place}: {error}"))
+            }
             (_, Some("WRONGTYPE")) => {
                 fatal(&format!("has a key of another type ({error}); name another key or --name"))
             }

@@ -42,25 +42,26 @@ impl Store {
         let json = serde_json::to_string(attempt).unwrap_or_default();
         let mut commands = redis::pipe();
         if let Some(id) = id {
-            let key = self.key(format_args!("history:{id}"));
+            let key = self.key(&format!("history:{id}")).await?;
             commands.rpush(&key, &json).ltrim(&key, -HISTORY_LENGTH, -1).expire(&key, HISTORY_DAYS * 86_400);
         }
         if let Some(token) = dead_letter {
-            commands.hset(self.key("why"), token.0, &json);
+            commands.hset(self.key("why").await?, token.0, &json);
         }
         self.pipeline(&commands).await
     }
 
     /// The oldest comes first.
     pub async fn history(&self, id: Fingerprint) -> Result<Vec<FailedAttempt>> {
-        let key = self.key(format_args!("history:{id}"));
+        let key = self.key(&format!("history:{id}")).await?;
         let entries: Vec<String> = self.query(redis::cmd("LRANGE").arg(key).arg(0).arg(-1)).await?;
         Ok(entries.iter().filter_map(|entry| serde_json::from_str(entry).ok()).collect())
     }
 
     pub(crate) async fn why(&self, tokens: &[Token]) -> Result<Vec<Option<FailedAttempt>>> {
         let tokens: Vec<u64> = tokens.iter().map(|token| token.0).collect();
-        let entries: Vec<Option<String>> = self.query(redis::cmd("HMGET").arg(self.key("why")).arg(tokens)).await?;
+        let entries: Vec<Option<String>> =
+            self.query(redis::cmd("HMGET").arg(self.key("why").await?).arg(tokens)).await?;
         Ok(entries.into_iter().map(|entry| serde_json::from_str(&entry?).ok()).collect())
     }
 
@@ -69,7 +70,7 @@ impl Store {
             return Ok(());
         }
         let tokens: Vec<u64> = tokens.iter().map(|token| token.0).collect();
-        self.query(redis::cmd("HDEL").arg(self.key("why")).arg(tokens)).await
+        self.query(redis::cmd("HDEL").arg(self.key("why").await?).arg(tokens)).await
     }
 
     /// Says for how many dead letters `status` must not trust the broker's count, and for how long at most.

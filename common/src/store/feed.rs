@@ -1,6 +1,9 @@
 //! The user's own keys: one that other programs fill with start URLs, as for scrapy-redis, and one that takes results.
 
+use redis::{Cmd, FromRedisValue};
+
 use super::Store;
+use crate::retry::{Service, patiently};
 use crate::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,14 +20,21 @@ pub struct Feed {
 }
 
 impl Store {
+    /// On a cluster, the user's `key` may be on another shard than the crawl.
+    async fn query_beside<T: FromRedisValue>(&self, key: &str, command: &Cmd) -> Result<T> {
+        let attempt =
+            || self.connector.call_beside(key, |mut redis| async move { command.query_async(&mut redis).await });
+        patiently(Service::Redis, self.patience, attempt).await
+    }
+
     /// Pushes results on the right of a list of the user's.
     pub async fn push(&self, key: &str, values: &[&[u8]]) -> Result<()> {
-        self.query(redis::cmd("RPUSH").arg(key).arg(values)).await
+        self.query_beside(key, redis::cmd("RPUSH").arg(key).arg(values)).await
     }
 
     /// Reads up to `most` entries in the order in which scrapy-redis pops them. `None` when there are none.
     pub async fn peek_feed(&self, key: &str, most: usize) -> Result<Option<Feed>> {
-        let kind: String = self.query(redis::cmd("TYPE").arg(key)).await?;
+        let kind: String = self.query_beside(key, redis::cmd("TYPE").arg(key)).await?;
         let (kind, read) = match kind.as_str() {
             "none" => return Ok(None),
             "list" => (FeedKind::List, redis::cmd("LRANGE").arg(key).arg(0).arg(most - 1).clone()),
@@ -34,7 +44,7 @@ impl Store {
                 return Err(Error::Fatal(format!("`{key}` is a Redis {other}; name a list, a set or a sorted set")));
             }
         };
-        let entries: Vec<Vec<u8>> = self.query(&read).await?;
+        let entries: Vec<Vec<u8>> = self.query_beside(key, &read).await?;
         Ok((!entries.is_empty()).then_some(Feed { kind, entries }))
     }
 
@@ -51,7 +61,7 @@ impl Store {
                 FeedKind::SortedSet => commands.zrem(key, entry),
             };
         }
-        match self.connector.call(|mut redis| async move { commands.exec_async(&mut redis).await }).await {
+        match self.connector.call_beside(key, |mut redis| async move { commands.exec_async(&mut redis).await }).await {
             Err(Error::Away(_)) => Ok(()),
             result => result,
         }

@@ -203,7 +203,7 @@ impl Store {
     }
 
     pub async fn leave(&self, worker: &str) -> Result<()> {
-        self.query(redis::cmd("HDEL").arg(self.key("workers")).arg(worker)).await
+        self.query(redis::cmd("HDEL").arg(self.key("workers").await?).arg(worker)).await
     }
 
     pub async fn survey(&self) -> Result<Survey> {
@@ -223,7 +223,7 @@ impl Store {
 
     /// The sums of what workers have reported, over all runs.
     pub async fn totals(&self) -> Result<BTreeMap<String, u64>> {
-        self.query(redis::cmd("HGETALL").arg(self.key("totals"))).await
+        self.query(redis::cmd("HGETALL").arg(self.key("totals").await?)).await
     }
 
     /// Makes `rule` hold for the rest of the run, or with `undo` no longer. `hosts` are those that have such tasks.
@@ -234,7 +234,7 @@ impl Store {
     }
 
     pub async fn drops(&self, run: Run) -> Result<Vec<Choice>> {
-        let key = self.key(format_args!("run:{}:drops", run.0));
+        let key = self.key(&format!("run:{}:drops", run.0)).await?;
         let rules: Vec<String> = self.query(redis::cmd("LRANGE").arg(key).arg(0).arg(-1)).await?;
         Ok(rules.iter().filter_map(|rule| serde_json::from_str(rule).ok()).collect())
     }

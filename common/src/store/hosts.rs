@@ -132,9 +132,9 @@ impl Store {
         most: usize,
         sample: usize,
     ) -> Result<(Vec<HostState>, u64)> {
-        let key = self.key(format_args!("run:{}:backlog", run.0));
+        let key = self.key(&format!("run:{}:backlog", run.0)).await?;
         let pattern = format!("*{}*", containing.replace(['*', '?', '[', '\\'], "?"));
-        let groups = self.key(format_args!("run:{}:groups", run.0));
+        let groups = self.key(&format!("run:{}:groups", run.0)).await?;
         let are_grouped: bool = self.query(redis::cmd("EXISTS").arg(&groups)).await?;
         // The backlog and the number of names.
         let (mut sums, mut cursor, mut seen) = (BTreeMap::<String, (u64, u64)>::new(), 0u64, 0);
@@ -160,7 +160,7 @@ impl Store {
             }
         }
         let mut commands = redis::pipe();
-        commands.cmd("ZREVRANGE").arg(self.key("throttled")).arg(0).arg(most.saturating_sub(1)).hlen(&key);
+        commands.cmd("ZREVRANGE").arg(self.key("throttled").await?).arg(0).arg(most.saturating_sub(1)).hlen(&key);
         let (mut names, total): (Vec<String>, u64) = self.pipeline(&commands).await?;
         names.extend(largest(&sums, most).map(|(host, _)| host.clone()));
         names.retain(|name| name.contains(containing) || sums.contains_key(name));

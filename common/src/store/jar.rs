@@ -20,7 +20,7 @@ pub struct ShelfChange {
 impl Store {
     /// The version and the fields, unless the version is still `known`. That of an empty shelf is empty.
     pub async fn shelf(&self, site: &str, known: &str) -> Result<Option<(String, BTreeMap<String, String>)>> {
-        let key = self.key(format_args!("jar:{site}"));
+        let key = self.key(&format!("jar:{site}")).await?;
         if self.query::<Option<String>>(redis::cmd("HGET").arg(&key).arg("version")).await?.unwrap_or_default() == known
         {
             return Ok(None);

@@ -208,13 +208,13 @@ impl Store {
     }
 
     pub(crate) async fn set_missing_letters(&self, run: Run, count: u64) -> Result<()> {
-        let key = self.key(format_args!("run:{}:counts", run.0));
+        let key = self.key(&format!("run:{}:counts", run.0)).await?;
         self.query(redis::cmd("HSET").arg(key).arg("missing_letters").arg(count)).await
     }
 
     /// True for the first to ask since the crawl's activity count became `activity`.
     pub(crate) async fn is_first_at(&self, run: Run, activity: u64) -> Result<bool> {
-        let key = self.key(format_args!("run:{}:swept", run.0));
+        let key = self.key(&format!("run:{}:swept", run.0)).await?;
         Ok(self.query::<Option<u64>>(redis::cmd("GETSET").arg(key).arg(activity)).await? != Some(activity))
     }
 

@@ -4,6 +4,7 @@
 mod address;
 mod checkup;
 mod claim;
+mod cluster;
 mod connection;
 mod failures;
 mod feed;
@@ -53,15 +54,16 @@ use crate::retry::{Patience, Service, patiently};
 #[derive(Clone)]
 pub struct Store {
     connector: Arc<Connector>,
-    prefix: Arc<str>,
+    /// The crawl's, which is empty for the default one.
+    name: Arc<str>,
     pub(crate) patience: Patience,
 }
 
 impl Store {
     /// `name` is the crawl's.
     pub fn new(url: &str, name: &str, tls: ServiceTls) -> anyhow::Result<Self> {
-        let connector = Arc::new(Connector::new(url, tls)?);
-        Ok(Self { connector, prefix: format!("leveret:{{{name}}}:").into(), patience: Patience::Brief })
+        let connector = Arc::new(Connector::new(url, tls, cluster::prefix(name))?);
+        Ok(Self { connector, name: name.into(), patience: Patience::Brief })
     }
 
     /// The same store, for work that outlasts any outage.
@@ -69,8 +71,14 @@ impl Store {
         Self { patience: Patience::Forever, ..self }
     }
 
-    fn key(&self, name: impl std::fmt::Display) -> String {
-        format!("{}{name}", self.prefix)
+    /// The default crawl's keys depend on whether Redis is a cluster, so this may have to connect.
+    async fn key(&self, rest: &str) -> Result<String> {
+        let is_cluster = || self.connector.is_cluster();
+        Ok(if self.name.is_empty() && !patiently(Service::Redis, self.patience, is_cluster).await? {
+            format!("leveret:{{}}:{rest}")
+        } else {
+            cluster::prefix(&self.name) + rest
+        })
     }
 
     async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
@@ -90,7 +98,7 @@ impl Store {
     /// The script reads each of `lists` by its name.
     async fn run_on<T: DeserializeOwned>(&self, script: &Script, input: impl Serialize, lists: &[Rows]) -> Result<T> {
         let mut call = script.loaded(lists).prepare_invoke();
-        call.arg(&*self.prefix).arg(rmp_serde::to_vec_named(&input).map_err(disagreement)?);
+        call.key(self.key("").await?).arg(rmp_serde::to_vec_named(&input).map_err(disagreement)?);
         for rows in lists {
             call.arg(&rows.packed);
         }
@@ -102,14 +110,13 @@ impl Store {
 
     /// Connects once, to see whether Redis is there and has loaded its data.
     pub async fn ping(&self) -> Result<()> {
-        self.connector
-            .call(|mut redis| async move { redis::cmd("EXISTS").arg("leveret").exec_async(&mut redis).await })
-            .await
+        let key = cluster::prefix(&self.name);
+        self.connector.call(|mut redis| async move { redis::cmd("EXISTS").arg(key).exec_async(&mut redis).await }).await
     }
 
     /// Deletes the crawl's keys that start with `start` and that `doomed` picks by the rest of their name.
     async fn delete_where(&self, start: &str, doomed: impl Fn(&[u8]) -> bool) -> Result<()> {
-        let (start, mut cursor) = (self.key(start), 0u64);
+        let (start, mut cursor) = (self.key(start).await?, 0u64);
         loop {
             let mut scan = redis::cmd("SCAN");
             scan.arg(cursor).arg("MATCH").arg(format!("{start}*")).arg("COUNT").arg(5000);

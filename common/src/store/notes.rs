@@ -29,7 +29,8 @@ pub struct RunNotes {
 impl Store {
     /// Of the landings, only the most frequent.
     pub async fn notes(&self, run: Run) -> Result<RunNotes> {
-        let (key, mut commands) = (|name| self.key(format_args!("run:{}:{name}", run.0)), redis::pipe());
+        let start = self.key(&format!("run:{}:", run.0)).await?;
+        let (key, mut commands) = (|name| format!("{start}{name}"), redis::pipe());
         commands.hgetall(key("fields")).hgetall(key("examples")).lrange(key("items"), 0, -1);
         let (tallies, examples, items, landings): (_, _, _, Vec<(String, f64)>) =
             self.pipeline(commands.zrevrange_withscores(key("landings"), 0, 2)).await?;
@@ -39,16 +40,18 @@ impl Store {
 
     /// The tallies of the fields in the last run that read enough of them.
     pub async fn baseline(&self) -> Result<BTreeMap<String, u64>> {
-        self.query(redis::cmd("HGETALL").arg(self.key("baseline"))).await
+        self.query(redis::cmd("HGETALL").arg(self.key("baseline").await?)).await
     }
 
     /// The last end of a run that `--on-finish` has been run for.
     pub async fn announced_ending(&self) -> Result<String> {
-        self.query::<Option<String>>(redis::cmd("GET").arg(self.key("announced"))).await.map(Option::unwrap_or_default)
+        self.query::<Option<String>>(redis::cmd("GET").arg(self.key("announced").await?))
+            .await
+            .map(Option::unwrap_or_default)
     }
 
     pub async fn announce_ending(&self, ending: &str) -> Result<()> {
-        self.query(redis::cmd("SET").arg(self.key("announced")).arg(ending)).await
+        self.query(redis::cmd("SET").arg(self.key("announced").await?).arg(ending)).await
     }
 
     pub async fn untally(&self, counts: &BTreeMap<String, u64>) -> Result<()> {
@@ -58,7 +61,7 @@ impl Store {
     /// The last reports of the workers that died in `run`, the latest first.
     pub async fn lost_workers(&self, run: Run) -> Result<Vec<Report>> {
         let packed: Vec<Vec<u8>> =
-            self.query(redis::cmd("HVALS").arg(self.key(format_args!("run:{}:lost-workers", run.0)))).await?;
+            self.query(redis::cmd("HVALS").arg(self.key(&format!("run:{}:lost-workers", run.0)).await?)).await?;
         let mut reports: Vec<Report> = packed.iter().filter_map(|report| rmp_serde::from_slice(report).ok()).collect();
         reports.sort_by_key(|report| std::cmp::Reverse(report.seen));
         Ok(reports)

@@ -81,13 +81,14 @@ pub struct Verdict {
 }
 
 pub enum RoundReply {
-    Answers(Run, Vec<Answer>),
+    /// `granted` says for each host whether the worker may keep its slots for a moment.
+    Answers { run: Run, answers: Vec<Answer>, granted: Vec<bool> },
     /// Redis has lost rounds of this holder, and did nothing. Send the round again under a new name.
     Forgotten,
 }
 
 impl Store {
-    /// Every host that a claim names must be among the round's hosts.
+    /// Every host that a claim names must be among the round's hosts, unless the worker has a grant of it.
     pub async fn round(&self, round: &Round<'_>) -> Result<RoundReply> {
         let script = script!(
             "ledger",
@@ -97,6 +98,7 @@ impl Store {
             "gate/decide",
             "round/heartbeat",
             "round/gates",
+            "round/grants",
             "round/leases",
             "round/verdicts",
             "round/claims",
@@ -107,7 +109,7 @@ impl Store {
 
     /// Ends whatever `holder` still holds.
     pub async fn retire(&self, holder: &str) -> Result<()> {
-        let keys = ["holder", "round"].map(|kind| self.key(format_args!("{kind}:{holder}")));
+        let keys = [self.key(&format!("holder:{holder}")).await?, self.key(&format!("round:{holder}")).await?];
         self.query(redis::cmd("DEL").arg(&keys)).await
     }
 }

@@ -34,7 +34,7 @@ impl TestRedis {
     /// `None` if Redis has forgotten the holder's earlier rounds.
     fn send(&self, round: Round) -> Option<Vec<Answer>> {
         match self.runtime.block_on(self.store.round(&round)).unwrap() {
-            RoundReply::Answers(_, answers) => Some(answers),
+            RoundReply::Answers { answers, .. } => Some(answers),
             RoundReply::Forgotten => None,
         }
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::script::{Rows, row};
-use super::{Answer, Check, Claim, LedgerKey, RobotsState, Round, RoundReply, SlotReport, Subject};
+use super::{Answer, Check, Claim, LedgerKey, RobotsState, Round, RoundReply, SlotReport, SlotWanted, Subject};
 use crate::Result;
 use crate::record::{Outcome, Reason};
 use crate::task::{Run, Ticket};
@@ -22,7 +22,9 @@ pub(super) struct Input<'a> {
     grants: usize,
     give_up: f64,
     revisit: bool,
-    has_claims: bool,
+    /// The keys of the claims and of the verdicts, in their order, for the commands that take them all at once.
+    claimed: Vec<LedgerKey>,
+    ended: Vec<LedgerKey>,
 }
 
 row!("host":
@@ -58,7 +60,6 @@ row!("release":
 
 row!("verdict":
     struct VerdictRow<'a> {
-        key: LedgerKey,
         home: &'a str,
         run: Run,
         outcome: Outcome,
@@ -71,7 +72,6 @@ row!("verdict":
 
 row!("claim":
     struct ClaimRow<'a> {
-        key: LedgerKey,
         unforced_key: Option<LedgerKey>,
         owner: String,
         token: String,
@@ -81,8 +81,14 @@ row!("claim":
         cleared: u64,
         has_lease: bool,
         alone: bool,
-        /// 0 if it wants no slot.
+        /// 0 if it wants no slot from the gate.
         gate: usize,
+    }
+);
+
+row!("ask":
+    /// One for each claim that has a gate.
+    struct AskRow<'a> {
         line: u8,
         ticket: Option<Ticket>,
         crawl_delay: Option<u64>,
@@ -107,7 +113,8 @@ impl Round<'_> {
             grants: self.grants,
             give_up: millis(self.give_up),
             revisit: self.revisit,
-            has_claims: !self.claims.is_empty(),
+            claimed: self.claims.iter().map(|claim| claim.task.key).collect(),
+            ended: self.verdicts.iter().map(|verdict| verdict.key).collect(),
         }
     }
 
@@ -115,7 +122,7 @@ impl Round<'_> {
         format!("{}:{serial}", self.holder)
     }
 
-    pub(super) fn lists(&self) -> Result<[Rows; 5]> {
+    pub(super) fn lists(&self) -> Result<[Rows; 6]> {
         let hosts = self.hosts.iter().map(|host| HostRow {
             name: &host.name,
             interval: if host.limit.rate > 0.0 { 1000.0 / host.limit.rate } else { 0.0 },
@@ -132,7 +139,6 @@ impl Round<'_> {
             robots_aside: release.robots_aside.as_deref(),
         });
         let verdicts = self.verdicts.iter().map(|verdict| VerdictRow {
-            key: verdict.key,
             home: &verdict.home,
             run: verdict.run,
             outcome: verdict.outcome,
@@ -142,18 +148,20 @@ impl Round<'_> {
         });
         let gates: HashMap<&str, usize> = self.hosts.iter().map(|host| &*host.name).zip(1..).collect();
         let claims = self.claims.iter().map(|claim| self.claim_row(claim, &gates));
-        Ok([Rows::of(hosts)?, Rows::of(reports)?, Rows::of(releases)?, Rows::of(verdicts)?, Rows::of(claims)?])
+        let asks = self.claims.iter().filter_map(|claim| gated(claim)).map(ask_row);
+        Ok([
+            Rows::of(hosts)?,
+            Rows::of(reports)?,
+            Rows::of(releases)?,
+            Rows::of(verdicts)?,
+            Rows::of(claims)?,
+            Rows::of(asks)?,
+        ])
     }
 
     fn claim_row<'a>(&self, claim: &'a Claim, gates: &HashMap<&str, usize>) -> ClaimRow<'a> {
-        let (task, slot) = (&claim.task, claim.slot.as_ref());
-        let (crawl_delay, unknown_robots) = match slot.map(|slot| &slot.robots) {
-            Some(RobotsState::Read(delay)) => (Some(delay.as_millis() as u64), None),
-            Some(RobotsState::Unknown(origin)) => (None, Some(origin.as_str())),
-            Some(RobotsState::Ignored) | None => (None, None),
-        };
+        let task = &claim.task;
         ClaimRow {
-            key: task.key,
             unforced_key: task.unforced_key,
             owner: self.owner(task.serial),
             token: task.token.to_string(),
@@ -163,16 +171,23 @@ impl Round<'_> {
             cleared: task.cleared,
             has_lease: claim.has_lease,
             alone: claim.alone,
-            gate: slot.and_then(|slot| gates.get(&*slot.host)).copied().unwrap_or(0),
-            line: slot.map_or(0, |slot| slot.line),
-            ticket: slot.and_then(|slot| slot.ticket),
-            crawl_delay,
-            unknown_robots,
-            behind: slot.is_some_and(|slot| slot.behind),
-            held: slot.is_some_and(|slot| slot.held),
-            cannot_park: slot.is_some_and(|slot| slot.cannot_park),
+            gate: gated(claim).and_then(|slot| gates.get(&*slot.host)).copied().unwrap_or(0),
         }
     }
+}
+
+fn gated(claim: &Claim) -> Option<&SlotWanted> {
+    claim.slot.as_ref().filter(|slot| !slot.is_granted)
+}
+
+fn ask_row(slot: &SlotWanted) -> AskRow<'_> {
+    let (crawl_delay, unknown_robots) = match &slot.robots {
+        RobotsState::Read(delay) => (Some(delay.as_millis() as u64), None),
+        RobotsState::Unknown(origin) => (None, Some(origin.as_str())),
+        RobotsState::Ignored => (None, None),
+    };
+    let SlotWanted { line, ticket, behind, held, cannot_park, .. } = *slot;
+    AskRow { line, ticket, crawl_delay, unknown_robots, behind, held, cannot_park }
 }
 
 fn report_row(gate: usize, (of, report): (Subject, SlotReport)) -> ReportRow {
@@ -190,6 +205,7 @@ pub(super) struct Reply {
     forgotten: bool,
     run: Run,
     answers: Vec<AnswerRow>,
+    granted: Vec<bool>,
 }
 
 #[derive(Default, Deserialize)]
@@ -241,7 +257,8 @@ impl From<AnswerRow> for Answer {
 }
 
 impl From<Reply> for RoundReply {
-    fn from(Reply { forgotten, run, answers }: Reply) -> Self {
-        if forgotten { Self::Forgotten } else { Self::Answers(run, answers.into_iter().map(Answer::from).collect()) }
+    fn from(Reply { forgotten, run, answers, granted }: Reply) -> Self {
+        let answers = answers.into_iter().map(Answer::from).collect();
+        if forgotten { Self::Forgotten } else { Self::Answers { run, answers, granted } }
     }
 }

@@ -21,7 +21,7 @@ impl Script {
         self.loaded.get_or_init(|| {
             let flags = if self.runs_when_full { " flags=allow-oom" } else { "" };
             let (prelude, parts) = (include_str!("lua/prelude.lua"), self.parts.concat());
-            let readers: String = lists.iter().zip(3..).map(|(rows, argument)| rows.reader(argument)).collect();
+            let readers: String = lists.iter().zip(2..).map(|(rows, argument)| rows.reader(argument)).collect();
             redis::Script::new(&format!("#!lua{flags}\nlocal FORMAT = {LEDGER_FORMAT}\n{prelude}{readers}{parts}"))
         })
     }

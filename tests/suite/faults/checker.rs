@@ -131,5 +131,5 @@ fn blame_repeats(crawl: &Crawl, hits: &[Hit], findings: &mut Findings) {
 }
 
 fn is_unbounded(fault: Fault) -> bool {
-    matches!(fault, Fault::WipeRedis | Fault::RestoreRedis | Fault::RetryFailed)
+    matches!(fault, Fault::WipeRedis | Fault::RestoreRedis | Fault::FailOver | Fault::RetryFailed)
 }

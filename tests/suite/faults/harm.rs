@@ -9,12 +9,15 @@ use leveret_common::services::Program;
 use rustix::process::Signal;
 use serde_json::json;
 
+use crate::support::cluster::Cluster;
 use crate::support::relay::{Harm, Relay};
 use crate::support::*;
 
 pub(super) const WORKERS: usize = 3;
 pub(super) const PREFETCH: usize = 32;
 pub(super) const HOSTS: usize = 8;
+/// In the default crawl's slot.
+const ON_CLUSTER: &str = "{~}";
 /// About this many pages are waiting at any time.
 const WIDTH: usize = 300;
 
@@ -37,6 +40,8 @@ pub(super) enum Fault {
     ForeignTasks,
     EndSessions,
     KillBrowsers,
+    /// On a cluster, in place of the faults that restart Redis.
+    FailOver,
 }
 
 use Fault::*;
@@ -135,12 +140,17 @@ pub(super) struct Crawl {
     /// When a worker first exited as finished.
     pub finished: Option<Instant>,
     random: fastrand::Rng,
+    cluster: Option<Cluster>,
     pub rig: Rig,
 }
 
 impl Crawl {
-    pub(super) fn start(seed: u64) -> Self {
-        let (rig, extent) = (Rig::own(), Arc::<Mutex<Extent>>::default());
+    pub(super) fn start(seed: u64, on_cluster: bool) -> Self {
+        let (mut rig, extent) = (Rig::own(), Arc::<Mutex<Extent>>::default());
+        let cluster = on_cluster.then(|| Cluster::start(&rig));
+        if let Some(cluster) = &cluster {
+            rig.endpoints.redis_url = Cluster::url(cluster.master_of(ON_CLUSTER));
+        }
         let growing = extent.clone();
         let end = move |page| {
             let mut extent = growing.lock().unwrap();
@@ -197,6 +207,7 @@ impl Crawl {
             suffered: Vec::new(),
             finished: None,
             random,
+            cluster,
             rig,
         };
         (0..WORKERS).for_each(|_| crawl.add_worker(12));
@@ -214,6 +225,7 @@ impl Crawl {
 
     /// Waits until the crawl is under way again, so that each fault meets tasks in flight.
     pub(super) fn suffer(&mut self, fault: Fault) {
+        let fault = if self.cluster.is_some() && matches!(fault, KillRedis | RestoreRedis) { FailOver } else { fault };
         let goal = self.site.page_count() + self.random.usize(20..80);
         until("the crawl moves on", || {
             assert!(
@@ -255,6 +267,11 @@ impl Crawl {
                 rig.kill(if fault == KillBroker { Program::Broker } else { Program::Redis });
                 sleep(if fault == KillRedis { time } else { time / 10 });
                 rig.restart();
+            }
+            FailOver => {
+                let cluster = self.cluster.as_mut().unwrap();
+                cluster.fail_over(rig, ON_CLUSTER);
+                self.rig.endpoints.redis_url = Cluster::url(cluster.master_of(ON_CLUSTER));
             }
             FreezeWorker => {
                 self.workers[pick].signal(Signal::STOP);

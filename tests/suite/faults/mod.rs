@@ -9,8 +9,8 @@ use checker::Findings;
 use harm::{Crawl, FAULTS, Fault};
 
 /// Runs one crawl with `faults` in it, and judges it.
-fn crawl_through(faults: &[Fault], seed: u64) -> Findings {
-    let mut crawl = Crawl::start(seed);
+fn crawl_through(faults: &[Fault], seed: u64, on_cluster: bool) -> Findings {
+    let mut crawl = Crawl::start(seed, on_cluster);
     faults.iter().for_each(|fault| crawl.suffer(*fault));
     crawl.finish();
     checker::check(&crawl)
@@ -20,12 +20,18 @@ fn crawl_through(faults: &[Fault], seed: u64) -> Findings {
 fn short_run_with_every_fault_once() {
     let mut faults = FAULTS;
     fastrand::Rng::with_seed(1).shuffle(&mut faults);
-    assert_eq!(crawl_through(&faults, 1).violations, Vec::<String>::new());
+    assert_eq!(crawl_through(&faults, 1, false).violations, Vec::<String>::new());
+}
+
+#[test]
+fn short_run_on_a_redis_cluster() {
+    let faults = [Fault::FailOver, Fault::KillWorker, Fault::WipeRedis, Fault::RetryFailed, Fault::FailOver];
+    assert_eq!(crawl_through(&faults, 3, true).violations, Vec::<String>::new());
 }
 
 #[test]
 fn the_checker_reports_a_loss_when_the_ack_comes_before_the_sync() {
-    let mut crawl = Crawl::start(2);
+    let mut crawl = Crawl::start(2, false);
     crawl.suffer(Fault::KillWorker);
     crawl.finish();
     // That mistake leaves tasks that were acked, and a file that lacks their records.
@@ -47,12 +53,13 @@ fn long_run() {
     let (mut urls, mut by_fault) = (0, BTreeMap::<Fault, (usize, usize, usize)>::new());
     // Most of a fault is waiting, so several crawls share them at a time, each with services of its own.
     let crawls: Vec<Findings> = std::thread::scope(|scope| {
-        let start = |faults| {
+        let start = |(number, faults): (usize, _)| {
+            let on_cluster = number % 2 == 1;
             let seed = random.u64(..);
             scope.spawn(move || {
-                let findings = crawl_through(faults, seed);
+                let findings = crawl_through(faults, seed, on_cluster);
                 println!(
-                    "{} faults, {} URLs, {} lost {:?}",
+                    "{} faults, {} URLs, {} lost, on a Redis Cluster: {on_cluster} {:?}",
                     faults.len(),
                     findings.urls,
                     findings.lost,
@@ -61,7 +68,7 @@ fn long_run() {
                 findings
             })
         };
-        let crawls: Vec<_> = faults.chunks(faults.len().div_ceil(4).min(50)).map(start).collect();
+        let crawls: Vec<_> = faults.chunks(faults.len().div_ceil(4).min(50)).enumerate().map(start).collect();
         crawls.into_iter().map(|crawl| crawl.join().unwrap()).collect()
     });
     for findings in crawls {

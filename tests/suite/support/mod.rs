@@ -2,6 +2,7 @@
 
 pub(crate) mod amqp;
 pub(crate) mod browser;
+pub(crate) mod cluster;
 mod machine;
 mod process;
 pub(crate) mod relay;

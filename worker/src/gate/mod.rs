@@ -2,6 +2,7 @@
 
 #![allow(clippy::vec_box, reason = "a claim moves between maps many times, and a box moves as one word")]
 
+mod grants;
 mod rounds;
 mod waiting;
 mod window;
@@ -56,6 +57,8 @@ struct Ask {
     until: Instant,
     /// Its task has started, and lends its permit to others while it is held.
     loan: Option<Guard>,
+    /// Under a grant, its lease comes before its slot.
+    lease: Option<Lease>,
 }
 
 impl Ask {
@@ -95,7 +98,14 @@ impl Gate {
     pub(crate) fn claim(&self, claim: Claim) -> impl Future<Output = Result<Reply>> + use<> {
         self.shared.arrivals[usize::from(claim.task.level)].fetch_add(1, Ordering::Relaxed);
         let ((reply, answer), now) = (oneshot::channel(), Instant::now());
-        let _ = self.events.send(Event::Ask(Box::new(Ask { claim, reply, since: now, until: now, loan: None })));
+        let _ = self.events.send(Event::Ask(Box::new(Ask {
+            claim,
+            reply,
+            since: now,
+            until: now,
+            loan: None,
+            lease: None,
+        })));
         self.shared.arrived.notify_waiters();
         async { answer.await.map_err(|_| stopped()) }
     }
@@ -185,17 +195,22 @@ impl Lease {
         self.give_back_permit();
         wait.await.map_err(|_| stopped())
     }
+
+    fn release(&mut self) -> Release {
+        self.settled = true;
+        Release { key: self.key, serial: self.serial, kept_for: self.kept_for, robots_aside: self.robots_aside.take() }
+    }
+
+    fn into_release(mut self) -> Release {
+        self.release()
+    }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
         if !self.settled {
-            let _ = self.gate.events.send(Event::Release(Release {
-                key: self.key,
-                serial: self.serial,
-                kept_for: self.kept_for,
-                robots_aside: self.robots_aside.take(),
-            }));
+            let release = self.release();
+            let _ = self.gate.events.send(Event::Release(release));
         }
     }
 }

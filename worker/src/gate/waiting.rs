@@ -26,6 +26,9 @@ struct Line {
     awaits_robots: bool,
 }
 
+/// A claim that a grant has kept back is looked at again after this.
+const KEPT_BACK_FOR: Duration = Duration::from_secs(2);
+
 #[derive(Default)]
 pub(super) struct Waiting {
     /// Claims that the gate has not seen.
@@ -47,7 +50,10 @@ pub(super) struct Room {
 impl Waiting {
     pub(super) fn add(&mut self, ask: Box<Ask>) {
         if let Some(slot) = ask.claim.slot.as_ref().filter(|slot| !matches!(slot.robots, RobotsState::Unknown(_))) {
-            self.robots_known(&slot.host);
+            let line = self.lines.get_mut(&slot.host);
+            if line.is_some_and(|line| std::mem::take(&mut line.awaits_robots)) {
+                self.send_for_tickets(&slot.host);
+            }
         }
         if ask.claim.alone && !ask.claim.has_lease {
             self.suspects.push_front(ask);
@@ -57,9 +63,8 @@ impl Waiting {
     }
 
     /// Lets the claims that have no ticket ask at once, or later deliveries would get theirs first.
-    fn robots_known(&mut self, host: &str) {
-        let Some(line) = self.lines.get_mut(host).filter(|line| line.awaits_robots) else { return };
-        line.awaits_robots = false;
+    pub(super) fn send_for_tickets(&mut self, host: &str) {
+        let Some(line) = self.lines.get_mut(host) else { return };
         for (rank, mut ask) in line.asks.extract_if(.., |_, ask| ask.ticket().is_none()) {
             ask.until = ask.since;
             self.new.insert(rank, ask);
@@ -91,6 +96,18 @@ impl Waiting {
         line.asks.insert(rank(&ask.claim), ask);
     }
 
+    /// Keeps a claim that the gate has not seen, for a grant to cover later.
+    pub(super) fn keep_back(&mut self, mut ask: Box<Ask>, wake: Option<Instant>, now: Instant) {
+        let Some(host) = ask.host().cloned() else { return self.add(ask) };
+        let line = self.lines.entry(host).or_insert(Line { asks: BTreeMap::new(), wake, awaits_robots: false });
+        (line.wake, ask.until) = (wake, now + KEPT_BACK_FOR);
+        line.asks.insert(rank(&ask.claim), ask);
+    }
+
+    pub(super) fn in_line(&self, host: &str) -> usize {
+        self.lines.get(host).map_or(0, |line| line.asks.len())
+    }
+
     pub(super) fn wake(&mut self, host: &str, now: Instant) {
         if let Some(line) = self.lines.get_mut(host) {
             line.wake = Some(now);
@@ -110,13 +127,12 @@ impl Waiting {
         if may_go(&self.new) { Some(now) } else { lines.chain(suspect).min() }
     }
 
-    /// Removes the claims for the next round, best first. `slots` gives a host's limit and the slots held of it.
-    pub(super) fn take(&mut self, room: Room, now: Instant, slots: impl Fn(&str) -> (Limit, u32)) -> Vec<Box<Ask>> {
+    /// Removes the claims for the next round, best first. `most` says how many of a host's line are worth it.
+    pub(super) fn take(&mut self, room: Room, now: Instant, most: impl Fn(&str) -> usize) -> Vec<Box<Ask>> {
         let starts = if self.may_start(room) { room.claims } else { 0 };
         let mut picks: Vec<(Rank, Option<&Arc<str>>)> = Vec::new();
         for (host, line) in self.lines.iter().filter(|(_, line)| line.wake.is_some_and(|wake| wake <= now)) {
-            let (limit, holding) = slots(host);
-            picks.extend(line.asks.keys().take(worth_asking(limit, holding)).map(|rank| (*rank, Some(host))));
+            picks.extend(line.asks.keys().take(most(host)).map(|rank| (*rank, Some(host))));
         }
         let in_flight = self.new.keys().take_while(|rank| !rank.0).count();
         picks.extend(self.new.keys().take(in_flight + starts).map(|rank| (*rank, None)));
@@ -162,7 +178,7 @@ impl Waiting {
 }
 
 /// As many claims as the host could grant at once, and one more, whose refusal tells the gate that we wait.
-fn worth_asking(limit: Limit, holding: u32) -> usize {
+pub(super) fn worth_asking(limit: Limit, holding: u32) -> usize {
     let by_slots = if limit.concurrency == 0 { 1024 } else { limit.concurrency.saturating_sub(holding) as usize };
     let by_rate = if limit.rate == 0.0 { 1024 } else { (limit.rate / 10.0) as usize + 1 };
     by_slots.min(by_rate) + 1
@@ -200,11 +216,14 @@ mod tests {
         for (ticket, until) in [(1, after(5)), (2, after(7))] {
             let (reply, task) = oneshot::channel();
             tasks.push(task);
-            waiting.hold(Box::new(Ask { claim: held(ticket), reply, since: start, until, loan: None }), Some(start));
+            waiting.hold(
+                Box::new(Ask { claim: held(ticket), reply, since: start, until, loan: None, lease: None }),
+                Some(start),
+            );
         }
         assert!(waiting.review(after(6), Duration::from_secs(45)).is_empty());
         let limit = Limit { rate: 0.0, concurrency: 4 };
-        let asks = waiting.take(Room { claims: 2, is_empty: true }, after(6), |_| (limit, 0));
+        let asks = waiting.take(Room { claims: 2, is_empty: true }, after(6), |_| worth_asking(limit, 0));
         let sent: Vec<_> =
             asks.iter().flat_map(|ask| &ask.claim.slot).map(|slot| (slot.ticket, slot.held, slot.behind)).collect();
         assert_eq!(sent, [(Some(1), false, false), (Some(2), true, false)]);

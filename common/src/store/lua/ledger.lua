@@ -69,6 +69,7 @@ local function save_counts()
   end
   call_many('HSET', run_prefix .. 'backlog', changed)
   call_many('HDEL', run_prefix .. 'backlog', emptied)
+  keep_quick(run_prefix .. 'backlog', #changed / 2)
   call('HINCRBY', META, 'activity', 1)
 end
 

@@ -16,7 +16,7 @@ local function standing(key)
     return { state = reason and 'skipped' or 'done', reason = reason, has_record = tells_marks and not reason and value ~= NO_TASK }
   end
   if select(2, unqueued(number)) == MISSING then return { state = 'missing' } end
-  local owner = call('GET', prefix .. 'lease:' .. key)
+  local owner = call('HGET', run_prefix .. 'leases', key)
   return { state = owner and call('EXISTS', prefix .. 'holder:' .. owner:match('^(.*):')) == 1 and 'in_flight' or 'queued' }
 end
 

@@ -1,7 +1,8 @@
 -- Starts every script. A script takes the crawl's key prefix, one MessagePack value and perhaps lists of rows, and
 -- answers with another value. script.rs adds a reader for each list: `for row in each_NAME() do … end`.
 local call, floor, min, max = redis.call, math.floor, math.min, math.max
-local prefix, input = ARGV[1], cmsgpack.unpack(ARGV[2])
+-- The prefix is given as a key, which tells a cluster the slot that all of the script's keys are in.
+local prefix, input = KEYS[1], cmsgpack.unpack(ARGV[1])
 local META, GATES = prefix .. 'meta', prefix .. 'gates'
 local clock = call('TIME')
 local now = clock[1] * 1000 + clock[2] / 1000
@@ -72,13 +73,13 @@ local function recall(host)
   call('ZADD', prefix .. 'recalls', call('HINCRBY', META, 'recall', 1), host)
 end
 
--- One command for many fields or keys, which costs a fraction of one for each. `key` is nil for a command on keys.
----@type fun(command: string, key: string?, arguments: string[]): table
+-- One command for many fields, which costs a fraction of one for each.
+---@type fun(command: string, key: string, arguments: string[]): table
 local function call_many(command, key, arguments)
   local answers = {}
   for first = 1, #arguments, 2000 do
     local last = min(first + 1999, #arguments)
-    local answer = key and call(command, key, unpack(arguments, first, last)) or call(command, unpack(arguments, first, last))
+    local answer = call(command, key, unpack(arguments, first, last))
     if first == 1 then
       answers = answer
     elseif command == 'HMGET' then
@@ -86,4 +87,14 @@ local function call_many(command, key, arguments)
     end
   end
   return answers
+end
+
+-- Redis keeps a small hash as a list, which it searches from the start for each field. That is too slow for one that
+-- has `fields` looked up at a time, and a value too long for that form makes it a table for as long as it exists.
+---@type fun(key: string, fields: integer)
+local function keep_quick(key, fields)
+  if fields >= 16 and call('OBJECT', 'ENCODING', key) == 'listpack' then
+    call('HSET', key, '', ('-'):rep(1024))
+    call('HDEL', key, '')
+  end
 end

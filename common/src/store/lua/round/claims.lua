@@ -1,12 +1,13 @@
 -- Answers each claim. It asks the ledger, then the host's gate, and takes the lease only together with a slot.
+-- A claim that names no gate needs no slot, or gets one from its worker's grant.
 local grants = input.grants
 -- These are used again for each claim, since a new table would cost more than deciding does.
 local GO_NOW, LATER, ask = { kind = 'go' }, { kind = 'later' }, {}
 
 -- Returns the gate's answer, and whether that lets the claim go on to its lease.
----@type fun(claim: table, gate: table): table, boolean?
-local function ask_gate(claim, gate)
-  local host, origin = gate.host, claim.unknown_robots
+---@type fun(claim: table, wanted: table, gate: table): table, boolean?
+local function ask_gate(claim, wanted, gate)
+  local host, origin = gate.host, wanted.unknown_robots
   if host.dead and host.blocked > now then return { kind = 'given_up', reason = host.dead }, true end
   if origin and call('EXISTS', prefix .. 'robots:' .. origin) == 1 then
     -- It will be back once it has read the rules, and no later task may start in its place.
@@ -14,15 +15,15 @@ local function ask_gate(claim, gate)
     return { kind = 'robots_known' }
   end
   if gate.reading and not claim.has_lease then return LATER end
-  if claim.crawl_delay or not origin and not claim.has_lease then note_delay(host, now, claim.crawl_delay) end
+  if wanted.crawl_delay or not origin and not claim.has_lease then note_delay(host, now, wanted.crawl_delay) end
 
   ask.interval, ask.concurrency, ask.busy = max(gate.interval, host.delay or 0), gate.concurrency, slots_taken(host)
-  ask.line, ask.ticket, ask.held, ask.cannot_park = claim.line, claim.ticket, claim.held, claim.cannot_park
-  ask.behind = claim.behind or (gate.refused or -1) >= claim.line
+  ask.line, ask.ticket, ask.held, ask.cannot_park = wanted.line, wanted.ticket, wanted.held, wanted.cannot_park
+  ask.behind = wanted.behind or (gate.refused or -1) >= wanted.line
   local aside_for
   ask.robots_locked = false
   if origin then ask.robots_locked, aside_for = is_robots_locked(origin, claim) end
-  if aside_for and not claim.cannot_park then return { kind = 'park', wait = aside_for / 2, ticket = claim.ticket } end
+  if aside_for and not wanted.cannot_park then return { kind = 'park', wait = aside_for / 2, ticket = wanted.ticket } end
   advance_lines(host, now, ask)
   local decision = decide(host, now, ask)
   local ticket = note_decision(host, now, ask, decision)
@@ -31,7 +32,8 @@ local function ask_gate(claim, gate)
     if not (origin or check) and decision.wait == 0 then return GO_NOW, true end
     return { kind = 'go', wait = decision.wait, robots = origin ~= nil, check = check }, true
   end
-  if decision.kind == 'hold' then gate.refused = max(gate.refused or -1, claim.line) else gate.parked = true end
+  if decision.kind == 'hold' then gate.refused = max(gate.refused or -1, wanted.line) else gate.parked = true end
+  if ticket and host.latency and ask.interval == 0 then note_waiting(host, now + poll_time(host) + 150) end
   return { kind = decision.kind, wait = decision.wait, ticket = ticket, patience = decision.patience }
 end
 
@@ -48,23 +50,27 @@ local function unless_cleared(value, claim)
   return (token == claim.token or failed_after >= claim.cleared) and value
 end
 
----@type fun(claim: table): table
-local function answer_claim(claim)
+---@type fun(claim: table, wanted: table?): table
+local function answer_claim(claim, wanted)
   local bucket, field, state
   if not claim.has_lease then
     if grants <= 0 then return LATER end
     bucket, field = place(claim.key)
     local value = call('HGET', bucket, field)
     if claim.cleared > 0 then value = unless_cleared(value, claim) end
-    value = enter(bucket, field, value, claim.home, claim.depth, claim.level, input.revisit)
     state = tonumber(value)
+    -- Nearly every task is in the ledger as queued, which `enter` would take longer to find.
+    if input.revisit or not state or state >= 0 or (-state - 1) % 128 >= 8 * PACKED then
+      value = enter(bucket, field, value, claim.home, claim.depth, claim.level, input.revisit)
+      state = tonumber(value)
+    end
     if not state then return { kind = failed_copy(value) == claim.token and 'failed' or 'duplicate' } end
     if state >= 0 or input.revisit and unqueued(state) < claim.depth then return { kind = 'duplicate' } end
-    stand_in_for(claim.unforced_key)
+    if claim.unforced_key then stand_in_for(claim.unforced_key) end
   end
 
   local gate, answer, goes_on = gates[claim.gate], GO_NOW, true
-  if gate then answer, goes_on = ask_gate(claim, gate) end
+  if gate then answer, goes_on = ask_gate(claim, wanted, gate) end
   if not goes_on then return answer end
 
   if not claim.has_lease then
@@ -73,12 +79,16 @@ local function answer_claim(claim)
     if trouble then return { kind = trouble } end
   end
   if gate and answer.kind == 'go' then
-    take_slot(gate.host, now, answer.wait or 0, claim.line, ask.busy)
+    take_slot(gate.host, now, answer.wait or 0, wanted.line, ask.busy)
     gate.host.slots[holder] = (gate.host.slots[holder] or 0) + 1
-    if claim.unknown_robots then lock_robots(claim.unknown_robots, claim) end
+    if wanted.unknown_robots then lock_robots(wanted.unknown_robots, claim) end
   end
   return answer
 end
 
-local answers = {}
-for claim in each_claim() do answers[#answers + 1] = answer_claim(claim) end
+local answers, next_claim, next_ask = {}, each_claim(), each_ask()
+for number, key in ipairs(input.claimed) do
+  local claim = next_claim()
+  claim.key, claim.number = key, number
+  answers[number] = answer_claim(claim, claim.gate > 0 and next_ask() or nil)
+end

@@ -11,11 +11,11 @@ if input.number > last_number + 1 then
   -- Redis forgot rounds, so leases and slots that were given back may have risen again. They end with this name.
   call('DEL', prefix .. 'holder:' .. holder)
   if run > 0 then note_data_loss() end
-  return cmsgpack.pack({ forgotten = true, run = run, answers = {} })
+  return cmsgpack.pack({ forgotten = true, run = run, answers = {}, granted = {} })
 end
 call('SET', prefix .. 'round:' .. holder, input.number, 'PX', DAY)
 local is_repeat = input.number == last_number
-if run == 0 and input.has_claims then start_run() end
+if run == 0 and #input.claimed > 0 then start_run() end
 
 local living = { [holder] = true }
 ---@type fun(name: string): boolean

@@ -1,9 +1,9 @@
--- Writes in the ledger how tasks have ended, and ends their leases.
+-- Writes in the ledger how tasks have ended.
 local failed_after = cleared > 0 and string.format('@%d', cleared) or ''
 
----@type fun(verdict: table)
-local function note_verdict(verdict)
-  local bucket, field = place(verdict.key)
+---@type fun(key: string, verdict: table)
+local function note_verdict(key, verdict)
+  local bucket, field = place(key)
   local value = call('HGET', bucket, field)
   local state, depth, has_failed = value and tonumber(value), verdict.depth, verdict.outcome == 'failed'
   if value and not (state and state < 0) then return end
@@ -21,9 +21,8 @@ local function note_verdict(verdict)
   count(verdict.outcome)
 end
 
-local ended = {}
-for verdict in each_verdict() do
-  if verdict.run == run then note_verdict(verdict) end
-  ended[#ended + 1] = LEASE .. verdict.key
+local next_verdict = each_verdict()
+for _, key in ipairs(input.ended) do
+  local verdict = next_verdict()
+  if verdict.run == run then note_verdict(key, verdict) end
 end
-call_many('DEL', nil, ended)

@@ -1,6 +1,8 @@
 //! Talks to Redis for all of a worker's tasks, one round at a time. The rounds are also the heartbeat that keeps the
 //! worker's leases and slots alive.
 
+mod slots;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -8,14 +10,15 @@ use std::time::{Duration, Instant};
 
 use leveret_browser::Browser;
 use leveret_common::store::{
-    Answer, HostRound, Limits, Release, Round, RoundReply, SlotReport, Store, Subject, Verdict,
+    Answer, Claim, HostRound, Limits, Release, Round, RoundReply, SlotReport, Store, Subject, Verdict,
 };
 use leveret_common::task::Run;
 use leveret_common::{Result, unique_name};
 use tokio::sync::{mpsc, oneshot, watch};
 use tracing::warn;
 
-use super::waiting::{Room, Waiting};
+use super::grants::Grants;
+use super::waiting::{Room, Waiting, worth_asking};
 use super::window::Window;
 use super::{Ask, BESIDE, Event, Gate, Lease, Reply, Slot};
 use crate::cpu;
@@ -52,7 +55,9 @@ pub(crate) struct Rounds {
     exclusive: bool,
     /// Grows while claims are refused, so that a flood of tasks for a busy host is parked in few rounds.
     extra: usize,
+    /// With those that a grant keeps idle.
     holding: HashMap<Arc<str>, u32>,
+    grants: Grants,
     news: News,
 }
 
@@ -100,6 +105,7 @@ impl Rounds {
             exclusive: false,
             extra: 0,
             holding: HashMap::new(),
+            grants: Grants::default(),
             news: News::default(),
         };
         (rounds, gate)
@@ -123,10 +129,8 @@ impl Rounds {
                     self.reply(*ask, Answer::Later, now);
                 }
             }
-            let asks = {
-                let (room, limits, holding) = (self.room(), self.limits.borrow(), &self.holding);
-                self.waiting.take(room, now, |host| (limits.of(host), holding.get(host).copied().unwrap_or(0)))
-            };
+            self.tend_grants(now);
+            let asks = self.next_asks(now);
             if !asks.is_empty() || !self.news.is_empty() || now >= beat_at {
                 beat_at = now + Duration::from_secs(1).min(self.options.lease_time / 5);
                 let closing = self.news.closing.take();
@@ -140,15 +144,44 @@ impl Rounds {
                 let in_flight = self.window.size.saturating_sub(self.free_permits());
                 if in_flight >= BUSY || cpu::backlog() >= cpu::cores() {
                     let pace = Duration::from_micros((in_flight as u64 * 12).clamp(4000, 8000));
-                    tokio::time::sleep_until((now + pace).into()).await;
+                    self.meanwhile(tokio::time::sleep_until((now + pace).into())).await;
                 }
                 continue;
             }
             let review = (!self.waiting.is_empty()).then_some(review_at);
-            let wake =
-                [self.waiting.next_wake(self.room(), now), review].into_iter().flatten().fold(beat_at, Instant::min);
+            let wake = [self.waiting.next_wake(self.room(), now), review, self.grants.due_at]
+                .into_iter()
+                .flatten()
+                .fold(beat_at, Instant::min);
             if let Ok(Some(event)) = tokio::time::timeout_at(wake.into(), self.events.recv()).await {
                 self.note(event);
+            }
+        }
+    }
+
+    fn next_asks(&mut self, now: Instant) -> Vec<Box<Ask>> {
+        let asks = {
+            let (room, limits) = (self.room(), self.limits.borrow());
+            self.waiting.take(room, now, |host| {
+                let holding = self.holding.get(host).copied().unwrap_or(0);
+                let covered = self.grants.by_host.get(host).map_or(0, |grant| grant.room(holding));
+                worth_asking(limits.of(host), holding).saturating_add(covered)
+            })
+        };
+        self.route(asks, now)
+    }
+
+    /// Waits for `work`. Events wait too, since many cost less at once, unless a slot could pass to the next task.
+    async fn meanwhile<T>(&mut self, work: impl Future<Output = T>) -> T {
+        if !self.grants.are_awaited() {
+            return work.await;
+        }
+        let mut work = std::pin::pin!(work);
+        loop {
+            tokio::select! {
+                biased;
+                done = &mut work => return done,
+                Some(event) = self.events.recv() => self.note(event),
             }
         }
     }
@@ -174,14 +207,7 @@ impl Rounds {
             Event::PermitBack => self.permits += 1,
             Event::LoanEnded => self.permits -= 1,
             Event::PlaceBack => self.kept_places -= 1,
-            Event::SlotBack(host, report) => {
-                match self.holding.get_mut(&host) {
-                    Some(slots @ 2..) => *slots -= 1,
-                    _ => drop(self.holding.remove(&host)),
-                }
-                self.waiting.wake(&host, Instant::now());
-                self.news.reports.entry(host).or_default().extend(report);
-            }
+            Event::SlotBack(host, report) => self.slot_back(host, report),
             Event::Release(release) => {
                 self.news.releases.push(release);
                 self.count_leases(-1);
@@ -203,14 +229,14 @@ impl Rounds {
 
     async fn round(&mut self, asks: Vec<Box<Ask>>) -> Result<()> {
         let News { mut reports, releases, verdicts, written, .. } = std::mem::take(&mut self.news);
-        for host in asks.iter().filter_map(|ask| ask.host()) {
-            reports.entry(host.clone()).or_default();
+        for slot in asks.iter().flat_map(|ask| &ask.claim.slot).filter(|slot| !slot.is_granted) {
+            reports.entry(slot.host.clone()).or_default();
         }
         let hosts: Vec<HostRound> = {
             let limits = self.limits.borrow();
             let host = |(name, reports): (Arc<str>, _)| HostRound {
                 limit: limits.of(&name),
-                holding: self.holding.get(&name).copied().unwrap_or(0),
+                holding: self.held(&name),
                 name,
                 reports,
             };
@@ -229,12 +255,12 @@ impl Rounds {
             releases,
             verdicts,
         };
-        let start = Instant::now();
-        let answers = loop {
-            match self.store.round(&round).await? {
-                RoundReply::Answers(run, answers) => {
+        let (start, store) = (Instant::now(), self.store.clone());
+        let (answers, granted) = loop {
+            match self.meanwhile(store.round(&round)).await? {
+                RoundReply::Answers { run, answers, granted } => {
                     (self.holder, self.number, self.run) = (round.holder, round.number, run);
-                    break answers;
+                    break (answers, granted);
                 }
                 RoundReply::Forgotten => {
                     warn!("Redis has lost data; no URL is lost, but pages that it forgot may be fetched again");
@@ -249,6 +275,7 @@ impl Rounds {
         for written in written {
             let _ = written.send(());
         }
+        self.note_grants(round.hosts, &granted, start);
         if !asks.is_empty() {
             let refused = answers.iter().filter(|answer| !matches!(answer, Answer::Go { .. } | Answer::Later)).count();
             self.extra = (refused * 2).min(MOST_EXTRA);
@@ -283,42 +310,51 @@ impl Rounds {
                 }
                 let host = ask.host().map_or("", |host| host);
                 let concurrency = self.limits.borrow().of(host).concurrency;
-                let holds_all = concurrency > 0 && self.holding.get(host).is_some_and(|slots| *slots >= concurrency);
+                let has_idle = self.grants.by_host.get(host).is_some_and(|grant| grant.idle > 0);
+                let holds_all = concurrency > 0 && self.held(host) >= concurrency && !has_idle;
                 self.waiting.hold(ask, (!holds_all).then_some(now + wake));
+            }
+            Answer::Go { .. } if ask.claim.slot.as_ref().is_some_and(|slot| slot.is_granted) => {
+                ask.lease = (!ask.claim.has_lease).then(|| self.new_lease(&ask.claim));
+                self.line_up(ask, now);
             }
             _ => self.reply(*ask, answer, now),
         }
     }
 
-    fn reply(&mut self, Ask { claim, reply, .. }: Ask, answer: Answer, now: Instant) {
-        let gets_lease = !claim.has_lease && matches!(answer, Answer::Go { .. } | Answer::Crashed | Answer::GivenUp(_));
-        let lease = gets_lease.then(|| {
-            self.permits -= 1;
-            self.count_leases(1);
-            self.exclusive |= claim.alone;
-            Lease {
-                gate: self.gate.clone(),
-                key: claim.task.key,
-                serial: claim.task.serial,
-                permit: Some(self.gate.guard(|| Event::PermitBack)),
-                settled: false,
-                kept_for: None,
-                robots_aside: None,
-            }
-        });
-        let kept_place = (!claim.has_lease && answer == Answer::RobotsKnown).then(|| {
+    fn new_lease(&mut self, claim: &Claim) -> Lease {
+        self.permits -= 1;
+        self.count_leases(1);
+        self.exclusive |= claim.alone;
+        Lease {
+            gate: self.gate.clone(),
+            key: claim.task.key,
+            serial: claim.task.serial,
+            permit: Some(self.gate.guard(|| Event::PermitBack)),
+            settled: false,
+            kept_for: None,
+            robots_aside: None,
+        }
+    }
+
+    fn reply(&mut self, mut ask: Ask, answer: Answer, now: Instant) {
+        if !ask.claim.has_lease && matches!(answer, Answer::Go { .. } | Answer::Crashed | Answer::GivenUp(_)) {
+            ask.lease = Some(self.new_lease(&ask.claim));
+        }
+        let slot = match (answer, ask.host()) {
+            (Answer::Go { delay, .. }, Some(host)) => Some(self.new_slot(host.clone(), now + delay)),
+            _ => None,
+        };
+        self.send_reply(ask, answer, slot);
+    }
+
+    fn send_reply(&mut self, ask: Ask, answer: Answer, slot: Option<Slot>) {
+        let kept_place = (!ask.claim.has_lease && answer == Answer::RobotsKnown).then(|| {
             self.kept_places += 1;
             self.gate.guard(|| Event::PlaceBack)
         });
-        let ticket = claim.slot.as_ref().and_then(|slot| slot.ticket);
-        let slot = match (answer, claim.slot.map(|slot| slot.host)) {
-            (Answer::Go { delay, .. }, Some(host)) => {
-                *self.holding.entry(host.clone()).or_default() += 1;
-                Some(Slot { gate: self.gate.clone(), host, start: now + delay, report: None })
-            }
-            _ => None,
-        };
+        let ticket = ask.ticket();
         // If the task has gone, the reply is dropped, and its lease and slot come back.
-        let _ = reply.send(Reply { answer, run: self.run, ticket, lease, slot, kept_place });
+        let _ = ask.reply.send(Reply { answer, run: self.run, ticket, lease: ask.lease, slot, kept_place });
     }
 }
