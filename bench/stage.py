@@ -46,6 +46,7 @@ http {
     }
     server {
         listen SECURE ssl backlog=4096; root site; ssl_certificate server.pem; ssl_certificate_key server.key;
+        ssl_protocols TLSv1.2 TLSv1.3; ssl_ecdh_curve X25519:prime256v1;
         location = /robots.txt { return 200 "User-agent: *\\nDisallow: /private/\\n"; }
         location /broad/ { try_files /packed =404; add_header Content-Encoding gzip; }
         location ~ ^/real/([0-9]+)/ { try_files /real/$1 =404; add_header Content-Encoding gzip; }

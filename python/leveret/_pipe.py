@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import fcntl
 import json
 import os
 import sys
 import traceback
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 #: A dead letter keeps 2,000 characters.
 LONGEST_ERROR = 1900
+#: Many pages then come with one read.
+PIPE_SIZE = 1024 * 1024
 OWN_FOLDER = os.path.dirname(__file__)
 
 
@@ -21,13 +25,16 @@ class Pipe:
         self.input, self._output = os.dup(0), open(os.dup(1), "wb")
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
+        # Only Linux can, and only while the user's pipes are within their allowance.
+        with suppress(AttributeError, OSError):
+            fcntl.fcntl(self.input, fcntl.F_SETPIPE_SZ, PIPE_SIZE)
         self._unread = bytearray()
         self._head: dict[str, Any] | None = None
         self.has_ended = False
 
     def receive(self) -> Iterator[tuple[dict[str, Any], bytes]]:
         """Reads once, and gives the messages that are now whole, each with its body."""
-        chunk = os.read(self.input, 256 * 1024)
+        chunk = os.read(self.input, PIPE_SIZE)
         self.has_ended = not chunk
         self._unread += chunk
         while True:
@@ -44,9 +51,9 @@ class Pipe:
             del self._unread[:length]
             yield head, body
 
-    def send(self, message: str) -> None:
+    def send(self, *messages: str) -> None:
         try:
-            self._output.write(message.encode(errors="replace") + b"\n")
+            self._output.write("\n".join(messages).encode(errors="replace") + b"\n")
             self._output.flush()
         except BrokenPipeError:
             # The worker has died, and its tasks have gone to others.

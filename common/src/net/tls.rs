@@ -5,11 +5,14 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{WebPkiServerVerifier, verify_server_name};
+use rustls::client::{Resumption, WebPkiServerVerifier, verify_server_name};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+
+/// rustls counts eight for each server. So a further connection to any of the last 512 resumes, and checks no certificate.
+const SESSIONS: usize = 4096;
 
 /// Chooses the cryptography that every TLS client in the process uses. Calling it again does nothing.
 pub fn install_crypto() {
@@ -124,6 +127,7 @@ impl Trust {
             None => builder.with_no_client_auth(),
         };
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        config.resumption = Resumption::in_memory_sessions(SESSIONS);
         Ok(config)
     }
 }

@@ -95,6 +95,8 @@ class Runner:
         self.loose: deque[Request] = deque()
         #: The start requests that have not been given yet, and how many have.
         self.starting: tuple[AsyncIterator[Any], int] | None = None
+        #: Answers leave together, since each write wakes the worker.
+        self.unsent: list[str] = []
         self.closes: str | None = None
         self.is_closing = False
         self.filters = settings.path_of(crawler.settings["DUPEFILTER_CLASS"]) != settings.NO_FILTER
@@ -163,13 +165,17 @@ class Runner:
         while answer.scheduled or self.loose:
             await self.hand_on((answer.scheduled or self.loose).popleft(), answer)
         answer.is_sent = True
-        is_declined = "reason" in record and not (
-            answer.is_handled or answer.items or answer.follow or answer.error
-        )
+        is_declined = "reason" in record and not (answer.is_handled or answer.items or answer.follow or answer.error)
         rest = {"call": head["call"], "follow": answer.follow, "declined": is_declined, "close": self.closes}
         if answer.error:
             rest["error" if not (answer.items or answer.follow) else "also_failed"] = answer.error
-        self.pipe.send(f'{{"items":[{",".join(answer.items)}],{json.dumps(rest, ensure_ascii=False)[1:]}')
+        if not self.unsent:
+            reactor().callLater(0, self.send)
+        self.unsent.append(f'{{"items":[{",".join(answer.items)}],{json.dumps(rest, ensure_ascii=False)[1:]}')
+
+    def send(self) -> None:
+        self.pipe.send(*self.unsent)
+        self.unsent.clear()
 
     async def start(self, record: dict[str, Any], answer: Answer) -> None:
         first, (starting, self.starting) = record["meta"].get(STATE, {}).get("first", 0), (self.starting, None)
