@@ -44,6 +44,7 @@ WORKLOADS = {
 }
 URLS = {"fast": 100_000, "slow": 100_000, "links": LINKED_PAGES, "rules": 20_000, "real": 40_000}
 URLS["broad"] = BROAD_HOSTS * PAGES_A_HOST
+SPIDER_URLS = 15_000
 Figures = dict[str, float]
 
 
@@ -94,7 +95,10 @@ def measure(stage: Stage, name: str, workload: str, seconds: float) -> Figures:
     urls = [stage.url(workload, number, 1 if workload == "links" else 200) for number in range(URLS[workload])]
     is_spider = name in ("scrapy-redis", "Leveret, Scrapy")
     is_quick = name.startswith("Leveret") and not is_spider
-    if not is_quick and workload in ("fast", "slow", "broad", "real"):
+    if is_spider and workload == "fast":
+        # Both finish the list, since Leveret turns start URLs into requests long before it fetches them.
+        urls = urls[:SPIDER_URLS]
+    elif not is_quick and workload in ("fast", "slow", "broad", "real"):
         # A peer is stopped before it gets this far, and filling its queue is slow.
         urls = urls[: int(seconds * {"real": 2500, "broad": 3000}.get(workload, 6000))]
     workers = CONTENDERS[name].start(stage, workload, urls[:1] if workload == "links" else urls)
@@ -114,7 +118,9 @@ def measure(stage: Stage, name: str, workload: str, seconds: float) -> Figures:
     parts["worker"] = [*workers, *(child for worker in workers for child in worker.children())]
     early, before, memory = results.count, used(), 0.0
     quarters = [(0.0, 0)] * 4
-    is_timed = workload in ("rules", "real") or not is_quick and workload != "links"
+    is_timed = (
+        workload in ("rules", "real") or not is_quick and workload != "links" and not (is_spider and workload == "fast")
+    )
     end = time.monotonic() + seconds if is_timed else math.inf
     while results.count < len(urls) + (is_spider and workload == "links") and time.monotonic() < end:
         time.sleep(0.1)

@@ -23,6 +23,7 @@ pub mod pack;
 pub mod producing;
 pub mod progress;
 pub mod record;
+mod render;
 pub mod retry;
 pub mod revisit;
 pub mod services;

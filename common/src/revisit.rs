@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use crate::task::Render;
+use crate::render::Render;
 
 /// How to tell that a page would give the same record as before.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -11,7 +11,7 @@ use leveret_common::task::Run;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use crate::source::Sources;
+use crate::source::{Place, Sources};
 
 const MOST_WARNINGS: u64 = 5;
 
@@ -69,10 +69,6 @@ impl Ending {
         self.outcome() == Outcome::Failed
     }
 }
-
-/// The index of a file among the sources, and a line of it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Place(pub(crate) u32, pub(crate) u32);
 
 #[derive(Deserialize)]
 struct Stored<'a> {

@@ -12,8 +12,8 @@ use leveret_common::text::counted;
 use serde_json::value::{RawValue, to_raw_value};
 
 use crate::history::{History, Page};
-use crate::scan::{Ending, Place, Visit};
-use crate::source::Sources;
+use crate::scan::{Ending, Visit};
+use crate::source::{Place, Sources};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Outcomes {

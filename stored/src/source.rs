@@ -10,10 +10,9 @@ use flate2::bufread::MultiGzDecoder;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use leveret_common::net::Bucket;
 use leveret_common::text::printable;
+use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 use tokio::io::AsyncWriteExt;
-
-use crate::scan::Place;
 
 const BUFFER_BYTES: usize = 256 * 1024;
 /// A fleet leaves thousands of small objects, so the time goes on round trips.
@@ -40,6 +39,10 @@ pub struct Sources {
 fn holds_results(name: &str) -> bool {
     [".jsonl", ".jsonl.gz", ".jsonl.zst"].iter().any(|ending| name.ends_with(ending))
 }
+
+/// The index of a file among the sources, and a line of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Place(pub(crate) u32, pub(crate) u32);
 
 impl Sources {
     pub async fn gather(given: &[String]) -> Result<Self> {

@@ -70,8 +70,8 @@ fn a_hosted_broker_with_its_limits() {
     // RabbitMQ 3.10 does not know this limit, and ignores it.
     rig.rabbitmqctl(&["eval", "application:set_env(rabbit, consumer_max_per_channel, 10)."]);
     rig.rabbitmqctl(&["set_vhost_limits", r#"{"max-queues": 20}"#]);
-    rig.run("enqueue data:,1").expect(1).says("allows no more queues").says("needs 29");
-    rig.rabbitmqctl(&["set_vhost_limits", r#"{"max-queues": 31, "max-connections": 4}"#]);
+    rig.run("enqueue data:,1").expect(1).says("allows no more queues").says("needs 30");
+    rig.rabbitmqctl(&["set_vhost_limits", r#"{"max-queues": 32, "max-connections": 4}"#]);
     rig.ok("doctor").says("it takes 524,288 bytes").says("A crawl can run, with 1 warning");
 
     // Two workers need six connections. A record that is too large fails alone.

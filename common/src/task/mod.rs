@@ -1,7 +1,6 @@
 //! The task: what a user writes, and the stamp that Leveret adds to carry it through the queues.
 
 mod parse;
-mod render;
 mod run;
 mod stamp;
 
@@ -11,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use url::Url;
 
+pub use crate::render::{Render, route_of};
 pub use parse::{TaskError, parse_url};
-pub use render::{Render, route_of};
 pub use run::{Run, Runs};
 pub use stamp::{Hop, RobotsHop, Stamp, Ticket, Token};
 

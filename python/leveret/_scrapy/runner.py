@@ -31,7 +31,9 @@ from leveret._scrapy.versions import Engine, awaited, each
 
 logger = logging.getLogger("leveret")
 #: Pages that the worker may have under way in this process.
-AT_ONCE = 32
+AT_ONCE = 64
+#: Answers leave together, since each write wakes the worker; and before all are done, so that it sends more in time.
+MOST_UNSENT = 8
 #: One task gives so many start requests, and another task for the rest.
 START_BATCH = 2000
 #: The worker makes tasks with these labels, whose `data:` URLs stand for no page.
@@ -95,7 +97,6 @@ class Runner:
         self.loose: deque[Request] = deque()
         #: The start requests that have not been given yet, and how many have.
         self.starting: tuple[AsyncIterator[Any], int] | None = None
-        #: Answers leave together, since each write wakes the worker.
         self.unsent: list[str] = []
         self.closes: str | None = None
         self.is_closing = False
@@ -172,10 +173,13 @@ class Runner:
         if not self.unsent:
             reactor().callLater(0, self.send)
         self.unsent.append(f'{{"items":[{",".join(answer.items)}],{json.dumps(rest, ensure_ascii=False)[1:]}')
+        if len(self.unsent) >= MOST_UNSENT:
+            self.send()
 
     def send(self) -> None:
-        self.pipe.send(*self.unsent)
-        self.unsent.clear()
+        if self.unsent:
+            self.pipe.send(*self.unsent)
+            self.unsent.clear()
 
     async def start(self, record: dict[str, Any], answer: Answer) -> None:
         first, (starting, self.starting) = record["meta"].get(STATE, {}).get("first", 0), (self.starting, None)

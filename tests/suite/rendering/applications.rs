@@ -25,7 +25,8 @@ fn the_search_page_of_sphinx_gives_its_results() {
     let url = site.url(0, "/search.html?q=asyncio.gather");
     assert!(!text(&tried(&rig, &format!("--save text {url}"))).contains("asyncio.gather"));
 
-    let record = tried(&rig, &format!("--save text --follow --render {url}"));
+    // The search makes hundreds of requests, and a page is taken as it stands after half of the timeout.
+    let record = tried(&rig, &format!("--save text --follow --timeout 400s --render {url}"));
     assert!(text(&record).contains("Search finished") && text(&record).contains("asyncio.gather (Python function"));
     assert!(column(record["follow"].as_array().unwrap(), "url").contains(&site.url(0, "/library/asyncio-task.html")));
     let change = &record["rendering"];
