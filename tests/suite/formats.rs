@@ -56,7 +56,7 @@ fn a_newer_format_gets_a_clear_message_and_is_left_untouched() {
     rig.ok("enqueue data:,done --mark-done");
     let newer = r#"{"url": "data:,new", "leveret": {"v": 99, "shape": "unknown"}}"#;
     amqp::publish(&rig, "url_tasks", &[newer]);
-    rig.run("worker").expect(1).says("format 2").says("upgrade Leveret");
+    rig.run("worker").expect(1).says("format 99").says("upgrade Leveret");
     until("the task is back", || rig.status()["ready"] == 1);
     assert_eq!(amqp::take_all(&rig, "url_tasks"), [newer]);
 
