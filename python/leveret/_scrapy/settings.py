@@ -52,13 +52,13 @@ def path_of(component: object) -> str:
     return component if isinstance(component, str) else f"{component.__module__}.{component.__qualname__}"  # type: ignore[attr-defined]
 
 
-def is_on(settings: BaseSettings, base: str, part: str) -> bool:
-    """Whether the project has left one of Scrapy's own components in."""
-    return any(part in path_of(one) for one in build_component_list(settings.getwithbase(base.removesuffix("_BASE"))))
+def is_on(settings: BaseSettings, part: str) -> bool:
+    """Whether the project has left one of Scrapy's own downloader middlewares in."""
+    return any(part in path_of(one) for one in build_component_list(settings.getwithbase("DOWNLOADER_MIDDLEWARES")))
 
 
 def has_cookies(settings: BaseSettings) -> bool:
-    return settings.getbool("COOKIES_ENABLED") and is_on(settings, "DOWNLOADER_MIDDLEWARES", ".cookies.")
+    return settings.getbool("COOKIES_ENABLED") and is_on(settings, ".cookies.")
 
 
 def refusals(settings: BaseSettings) -> list[str]:
@@ -80,9 +80,6 @@ def refusals(settings: BaseSettings) -> list[str]:
 
 
 def options(settings: BaseSettings, spider: Spider) -> dict[str, object]:
-    def has(part: str) -> bool:
-        return is_on(settings, "DOWNLOADER_MIDDLEWARES", part)
-
     def own(name: str) -> Any:  # noqa: ANN401
         """A spider's attribute, such as `download_delay`, beats the setting."""
         return getattr(spider, name.lower(), settings[name])
@@ -103,10 +100,12 @@ def options(settings: BaseSettings, spider: Spider) -> dict[str, object]:
         "host_concurrency": at_once,
         "limit_by": "ip" if by_address else None,
         "concurrency": settings.getint("CONCURRENT_REQUESTS") or None if is_set("CONCURRENT_REQUESTS") else None,
-        "retries": settings.getint("RETRY_TIMES") if settings.getbool("RETRY_ENABLED") and has(".retry.") else 0,
+        "retries": settings.getint("RETRY_TIMES")
+        if settings.getbool("RETRY_ENABLED") and is_on(settings, ".retry.")
+        else 0,
         "retry_status": ",".join(str(status) for status in statuses if status not in (408, 429)) or None,
         "user_agent": own("USER_AGENT") or None,
-        "ignore_robots": not (settings.getbool("ROBOTSTXT_OBEY") and has(".robotstxt.")),
+        "ignore_robots": not (settings.getbool("ROBOTSTXT_OBEY") and is_on(settings, ".robotstxt.")),
         "cookie_jar": has_cookies(settings),
         "timeout": f"{round(float(own('DOWNLOAD_TIMEOUT')) * 1000)}ms",
         "max_body": int(own("DOWNLOAD_MAXSIZE")) or 2**30 if is_set("DOWNLOAD_MAXSIZE") else None,

@@ -66,7 +66,7 @@ local function answer_claim(claim, wanted)
     end
     if not state then return { kind = failed_copy(value) == claim.token and 'failed' or 'duplicate' } end
     if state >= 0 or input.revisit and unqueued(state) < claim.depth then return { kind = 'duplicate' } end
-    if claim.unforced_key then stand_in_for(claim.unforced_key) end
+    stand_in_for(claim.unforced_key)
   end
 
   local gate, answer, goes_on = gates[claim.gate], GO_NOW, true

@@ -37,7 +37,7 @@ end
 -- that has killed too many workers; and 'leased' or 'suspect' if it is not.
 ---@type fun(claim: table, bucket: string, field: string, state: integer): string?
 local function take_lease(claim, bucket, field, state)
-  local key, other, deaths = claim.key, owners[claim.number], (-state - 1) % 8
+  local key, other, depth, level, deaths = claim.key, owners[claim.number], unqueued(state)
   if taken[key] then return 'leased' end
   if other then
     local token, kept_until = other:match('^kept:(%d+):(%d+)$')
@@ -46,7 +46,6 @@ local function take_lease(claim, bucket, field, state)
     elseif is_alive(other:match('^(.*):')) then
       return 'leased'
     else
-      local depth, level = unqueued(state)
       deaths = min(deaths + 1, 7)
       call('HSET', bucket, field, queued(depth, level, deaths))
     end
