@@ -5,8 +5,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use chrono::Utc;
+use http::header::{COOKIE, HeaderMap, HeaderValue};
 use leveret_common::task::host_of;
-use reqwest::header::{COOKIE, HeaderMap, HeaderValue};
 use serde::{Deserialize, Serialize};
 use url::Url;
 

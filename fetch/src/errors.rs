@@ -24,6 +24,8 @@ pub enum FetchError {
 
 /// Why a request may never have been taken up.
 pub(crate) enum Unsent {
+    /// The connection ended before the request was written.
+    NotStarted,
     /// The connection ended before any answer.
     Closed,
     /// An HTTP/2 server has said that it did nothing.
@@ -31,7 +33,7 @@ pub(crate) enum Unsent {
 }
 
 impl Unsent {
-    pub(crate) fn of(error: &reqwest::Error) -> Option<Self> {
+    pub(crate) fn of(error: &hyper::Error) -> Option<Self> {
         use io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
         let is_refusal = |h2: &h2::Error| {
             h2.is_remote()
@@ -40,12 +42,12 @@ impl Unsent {
         };
         let is_end =
             |io: &io::Error| matches!(io.kind(), BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof);
-        let is_closed = find_cause::<hyper::Error>(error)
-            .is_some_and(|http| http.is_incomplete_message() || http.is_canceled())
+        let is_closed = error.is_incomplete_message()
             || find_cause::<io::Error>(error).or_else(|| find_cause::<h2::Error>(error)?.get_io()).is_some_and(is_end);
         match find_cause::<h2::Error>(error) {
             Some(h2) if is_refusal(h2) => Some(Self::Refused),
-            _ => (is_closed && !error.is_connect()).then_some(Self::Closed),
+            _ if error.is_canceled() => Some(Self::NotStarted),
+            _ => is_closed.then_some(Self::Closed),
         }
     }
 }
@@ -92,6 +94,14 @@ impl FetchError {
         if let Self::Failed(failure) = self { Self::Failed(reword(failure)) } else { self }
     }
 
+    pub(crate) fn of_connecting(error: &(dyn Error + 'static)) -> Self {
+        classify(error, true)
+    }
+
+    pub(crate) fn of_exchange(error: &hyper::Error) -> Self {
+        classify(error, false)
+    }
+
     pub fn spool(error: io::Error) -> Self {
         let may_pass = matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE));
         (if may_pass { Self::Local } else { Self::Fatal })(no_temporary_folder(&error))
@@ -104,33 +114,29 @@ impl From<Failure> for FetchError {
     }
 }
 
-impl From<reqwest::Error> for FetchError {
-    fn from(error: reqwest::Error) -> Self {
-        let error = error.without_url();
-        let causes = || std::iter::successors(Some(&error as &(dyn Error + 'static)), |error| (*error).source());
-        let errno = causes().find_map(|cause| Errno::from_io_error(cause.downcast_ref()?));
-        if let Some(errno @ (Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM)) = errno {
-            return Self::Local(format!(
-                "this machine is out of sockets ({errno}); lower --concurrency or raise ulimit -n"
-            ));
-        }
-        let root = causes().last().map(ToString::to_string).unwrap_or_default();
-        Self::Failed(if let Some(refused) = find_cause::<Refused>(&error) {
-            Failure::new(Reason::PrivateAddress, refused.to_string())
-        } else if let Some(unresolved) = find_cause::<Unresolved>(&error) {
-            Failure::new(Reason::Dns, unresolved.to_string())
-        } else if let Some(tls) =
-            find_cause(&error).filter(|tls| error.is_connect() || matches!(tls, rustls::Error::AlertReceived(_)))
-        {
-            Failure::new(Reason::Tls, explain_tls(tls))
-        } else if error.is_timeout() {
-            Failure::new(Reason::Timeout, root)
-        } else if error.is_connect() {
-            Failure::new(Reason::Connect, root)
-        } else if error.is_builder() {
-            Failure::new(Reason::InvalidTask, root)
-        } else {
-            Failure::new(Reason::Protocol, root)
-        })
+/// `is_connecting` is true until the connection is ready for a request.
+fn classify(error: &(dyn Error + 'static), is_connecting: bool) -> FetchError {
+    let causes = || std::iter::successors(Some(error), |error| (*error).source());
+    let io_errors = || causes().filter_map(|cause| cause.downcast_ref::<io::Error>());
+    if let Some(errno @ (Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM)) =
+        io_errors().find_map(Errno::from_io_error)
+    {
+        return FetchError::Local(format!(
+            "this machine is out of sockets ({errno}); lower --concurrency or raise ulimit -n"
+        ));
     }
+    let root = causes().last().map(ToString::to_string).unwrap_or_default();
+    FetchError::Failed(if let Some(refused) = find_cause::<Refused>(error) {
+        Failure::new(Reason::PrivateAddress, refused.to_string())
+    } else if let Some(unresolved) = find_cause::<Unresolved>(error) {
+        Failure::new(Reason::Dns, unresolved.to_string())
+    } else if let Some(tls) =
+        find_cause(error).filter(|tls| is_connecting || matches!(tls, rustls::Error::AlertReceived(_)))
+    {
+        Failure::new(Reason::Tls, explain_tls(tls))
+    } else if io_errors().any(|io| io.kind() == io::ErrorKind::TimedOut) {
+        Failure::new(Reason::Timeout, root)
+    } else {
+        Failure::new(if is_connecting { Reason::Connect } else { Reason::Protocol }, root)
+    })
 }

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::header::{CONTENT_TYPE, HeaderValue};
 use leveret_browser::Browser;
 use leveret_common::record::{Failure, Reason};
 use leveret_common::settings::SiteOptions;
 use leveret_common::store::Store;
 use leveret_common::task::Task;
-use reqwest::header::{CONTENT_TYPE, HeaderValue};
 use url::Url;
 
 use crate::errors::FetchError;

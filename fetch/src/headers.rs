@@ -1,10 +1,10 @@
 //! Decides which headers a request carries. Keys and cookies go only where they were meant for.
 
 use anyhow::{Context, Result, anyhow};
+use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use leveret_common::ByHost;
 use leveret_common::task::{Task, host_of};
 use leveret_common::text::excerpt;
-use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
 use url::{Position, Url};
 
 use crate::redirect::Target;

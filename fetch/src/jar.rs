@@ -4,11 +4,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use http::header::SET_COOKIE;
 use leveret_common::Result;
 use leveret_common::fingerprint::Fingerprint;
 use leveret_common::store::{Hold, ShelfChange, Store};
 use quick_cache::sync::Cache;
-use reqwest::header::SET_COOKIE;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use url::Url;

@@ -2,12 +2,11 @@
 //!
 //! - `fetcher` sends one request as a browser would. Redirects are the caller's to follow, with `redirect`, because each
 //!   hop must pass the guard, robots.txt and the gate.
-//! - `wire` is one exchange, over `clients` and `proxies`, with the `headers` that `hosts` and the options give.
+//! - `wire` is one exchange, on a pool of connections and through `proxies`, with the `headers` that `hosts` and the options give.
 //! - `session` keeps the fleet logged in: `login` submits a `form`, and the `jar` holds each `cookie`.
 //! - `part` is a request that a page makes in the browser, and `login_tab` is a login that needs one.
 //! - `request`, `response`, `spool`, `codings` and `errors` are what goes out and what comes back.
 
-mod clients;
 mod codings;
 mod cookie;
 mod errors;

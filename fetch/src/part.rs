@@ -1,8 +1,8 @@
 //! Makes a request of what a page asks for in the browser, and of a response what the browser can take.
 
+use http::header::{ACCEPT, CONTENT_TYPE, COOKIE, HeaderMap, HeaderValue, SET_COOKIE};
 use leveret_browser::{Answer, Asked, Kind};
 use leveret_common::task::{Task, host_of, inherit_user};
-use reqwest::header::{ACCEPT, CONTENT_TYPE, COOKIE, HeaderMap, HeaderValue, SET_COOKIE};
 
 use crate::cookie::site_of;
 use crate::errors::FetchError;

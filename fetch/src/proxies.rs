@@ -30,9 +30,9 @@ pub(crate) struct Proxies {
 
 pub(crate) struct Proxy {
     pub number: usize,
-    pub setting: reqwest::Proxy,
     pub url: Url,
-    address: String,
+    /// Its host and port.
+    pub address: String,
     refusals: Mutex<Refusals>,
     resting_until: Mutex<Instant>,
 }
@@ -93,14 +93,7 @@ impl Proxy {
         let url = Url::parse(&full).ok().filter(|url| ["http", "https", "socks5", "socks5h"].contains(&url.scheme()));
         let proxy = url.and_then(|url| {
             let address = format!("{}:{}", url.host_str()?, url.port_or_known_default().unwrap_or(1080));
-            Some(Self {
-                number,
-                setting: reqwest::Proxy::all(url.clone()).ok()?,
-                url,
-                refusals: Mutex::default(),
-                address,
-                resting_until: Instant::now().into(),
-            })
+            Some(Self { number, url, refusals: Mutex::default(), address, resting_until: Instant::now().into() })
         });
         proxy.with_context(|| {
             format!(

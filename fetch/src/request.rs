@@ -1,10 +1,10 @@
 //! One request, and the hooks that see it with its answer.
 
 use futures_util::future::BoxFuture;
+use http::header::{HeaderMap, HeaderValue, IF_MODIFIED_SINCE, IF_NONE_MATCH};
 use leveret_common::Result;
 use leveret_common::revisit::Validators;
 use leveret_common::task::{Run, Task};
-use reqwest::header::{HeaderMap, HeaderValue, IF_MODIFIED_SINCE, IF_NONE_MATCH};
 use serde::Deserialize;
 
 use super::{Response, Target};

@@ -4,8 +4,8 @@ use std::cell::RefCell;
 use std::io::Write;
 use std::time::{Duration, SystemTime};
 
+use http::header::{HeaderMap, HeaderValue};
 use leveret_common::record::{Failure, Reason};
-use reqwest::header::{HeaderMap, HeaderValue};
 
 use crate::codings;
 use crate::errors::FetchError;
@@ -134,7 +134,7 @@ impl Response {
 
     /// The failure of a task that ends with this status.
     pub fn failure(&self) -> Failure {
-        let phrase = reqwest::StatusCode::from_u16(self.status).ok().and_then(|status| status.canonical_reason());
+        let phrase = http::StatusCode::from_u16(self.status).ok().and_then(|status| status.canonical_reason());
         let detail = format!("the server answered {} {}", self.status, phrase.unwrap_or_default());
         Failure::new(Reason::Http(self.status), detail.trim_end())
     }

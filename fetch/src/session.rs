@@ -9,13 +9,13 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use chrono::Utc;
+use http::header::{AUTHORIZATION, COOKIE, HeaderValue};
 use leveret_common::ByHost;
 use leveret_common::record::{Failure, Reason};
 use leveret_common::settings::SiteOptions;
 use leveret_common::store::{HostLimits, ShelfChange, Store};
 use leveret_common::task::{Render, Run, Task, host_of};
 use leveret_common::{Locked, unique_name};
-use reqwest::header::{AUTHORIZATION, COOKIE, HeaderValue};
 use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 use url::Url;

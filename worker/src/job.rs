@@ -6,6 +6,7 @@ use std::time::Duration;
 use leveret_common::record::{Outcome, Reason};
 use leveret_common::store::{Claim, Claimant, SlotWanted, TOP_LINE, Verdict};
 use leveret_common::task::{FEED_LABEL, Render, Run, START_LABEL, Stamp, Task, Token, host_of, route_of};
+use leveret_common::text::{printable, without_password};
 use leveret_fetch::{Response, Target, Wishes};
 use url::Url;
 
@@ -145,6 +146,10 @@ impl Job {
         url.set_fragment(self.target.url.fragment().or(self.target.first().fragment()));
         let _ = url.set_username("").and(url.set_password(None));
         url
+    }
+
+    pub(crate) fn logged_url(&self) -> String {
+        printable(&without_password(&self.task.url)).into_owned()
     }
 
     /// It is one of many pages that scripts make of the same document.

@@ -7,12 +7,12 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use chrono::Utc;
+use http::header::{CONTENT_TYPE, HeaderValue};
 use leveret_browser::NOT_INSTALLED;
 use leveret_common::record::Outcome;
 use leveret_common::settings::{Global, SettingsFile, SiteOptions};
 use leveret_common::task::{Render, Run, Stamp, Task, Token};
 use leveret_fetch::{Fetcher, HostTables, Purpose, Response, Target};
-use reqwest::header::{CONTENT_TYPE, HeaderValue};
 use serde_json::{Value, json};
 use tracing::warn;
 

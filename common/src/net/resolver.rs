@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use quick_cache::sync::Cache;
-use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 
 use super::Guard;
 use crate::ByHost;
@@ -78,12 +77,5 @@ impl Resolver {
         }
         self.answers.insert(host.to_owned(), (Instant::now(), addresses.clone()));
         Ok(addresses)
-    }
-}
-
-impl Resolve for Resolver {
-    fn resolve(&self, name: Name) -> Resolving {
-        let resolver = self.clone();
-        Box::pin(async move { Ok(Box::new(resolver.lookup(name.as_str()).await?.into_iter()) as Addrs) })
     }
 }

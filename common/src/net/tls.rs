@@ -9,14 +9,19 @@ use rustls::client::{Resumption, WebPkiServerVerifier, verify_server_name};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use rustls::{
+    CertificateError, CipherSuite, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+};
 
 /// rustls counts eight for each server. So a further connection to any of the last 512 resumes, and checks no certificate.
 const SESSIONS: usize = 4096;
 
 /// Chooses the cryptography that every TLS client in the process uses. Calling it again does nothing.
 pub fn install_crypto() {
-    let _already_installed = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let mut provider = rustls::crypto::aws_lc_rs::default_provider();
+    // As in browsers. Its handshake hashes with SHA-256, which most processors have instructions for.
+    provider.cipher_suites.sort_by_key(|suite| suite.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
+    let _already_installed = provider.install_default();
 }
 
 fn read_certificates(path: &Path) -> Result<String> {

@@ -4,8 +4,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::header::HeaderMap;
 use leveret_common::record::Record;
-use reqwest::header::HeaderMap;
 use tokio::sync::Semaphore;
 
 use super::{Fault, FaultKind, Handler, Page, Scraped};

@@ -6,11 +6,11 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use data_encoding::{BASE64, HEXLOWER};
+use http::header::{CONTENT_TYPE, HeaderValue};
 use leveret_common::net::Bucket;
 use leveret_common::record::StoredFile;
 use leveret_common::{Error, Result};
 use leveret_fetch::{Response, Spool};
-use reqwest::header::{CONTENT_TYPE, HeaderValue};
 use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
 use tokio::task::block_in_place;

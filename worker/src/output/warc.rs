@@ -8,10 +8,10 @@ use chrono::{SecondsFormat, Utc};
 use data_encoding::BASE32;
 use flate2::write::GzEncoder;
 use futures_util::future::BoxFuture;
+use http::StatusCode;
 use leveret_common::record::PART_FIELD;
 use leveret_common::{Error, Result};
 use leveret_fetch::{Cap, Hook, Purpose, Request, Response, Spool};
-use reqwest::StatusCode;
 use url::Position;
 
 use super::files::sha256;

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use anyhow::ensure;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue};
 use leveret_browser::{Browser, Error, NOT_INSTALLED, Script, Visit};
 use leveret_common::ByHost;
 use leveret_common::record::{Failure, Reason};
@@ -18,7 +19,6 @@ use leveret_common::task::{Render, host_of};
 use leveret_common::text::excerpt;
 use leveret_fetch::{FetchError, Fetcher, Response};
 use leveret_markup::text;
-use reqwest::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue};
 
 use self::cache::CodeCache;
 use self::habits::Habits;

@@ -6,13 +6,13 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
 
 use futures_util::future::BoxFuture;
+use http::header::HeaderMap;
 use leveret_browser::{Answer, Asked, Kind, Network, Reply};
 use leveret_common::Locked;
 use leveret_common::record::{Captured, Failure, Reason};
 use leveret_common::task::host_of;
 use leveret_common::text::{excerpt, without_user};
 use leveret_fetch::{FetchError, Fetcher, Part, Purpose, Request, Response, Target, answer_of, site_of};
-use reqwest::header::HeaderMap;
 use serde_json::Value;
 use url::Url;
 

@@ -76,8 +76,7 @@ impl Scraper {
         body: Option<&'a [u8]>,
     ) -> Record<'a> {
         let Fetched { job, response, file, rendering, .. } = page;
-        let header =
-            |name: &reqwest::header::HeaderName| (name.to_string(), response.joined(name.as_str(), ", ").into());
+        let header = |name: &http::header::HeaderName| (name.to_string(), response.joined(name.as_str(), ", ").into());
         Record {
             status: Some(response.status).filter(|status| *status > 0),
             reason: page.failure.map(|why| why.reason.to_string()),

@@ -1,23 +1,32 @@
 //! Sends one request and reads its answer, within a deadline and a size cap.
 
+mod connect;
+mod exchange;
+mod message;
+mod pool;
+
 use std::io::{ErrorKind, Write};
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
+use http::Version;
+use http::header::{CONTENT_LENGTH, HeaderMap, TRANSFER_ENCODING};
+use http::response::Parts;
+use hyper::body::Bytes;
 use leveret_browser::Browser;
 use leveret_common::ByHost;
 use leveret_common::net::{Guard, Identity, Refused, Resolver, find_cause};
 use leveret_common::record::{Failure, Reason};
 use leveret_common::settings::SiteOptions;
 use leveret_common::task::{Task, host_of};
-use reqwest::header::{CONNECTION, CONTENT_LENGTH, HeaderMap, HeaderValue, TRANSFER_ENCODING};
-use reqwest::{Client, Method, Version};
 use tokio::time::timeout;
-use url::Url;
+use url::{Position, Url};
 
-use crate::clients::Clients;
+use self::connect::{Connection, Connector};
+use self::exchange::Exchange;
+use self::pool::{Loan, Pool};
 use crate::errors::{FetchError, Unsent};
 use crate::headers::Headers;
 use crate::proxies::{Proxies, Proxy};
@@ -28,8 +37,6 @@ use crate::spool::Spool;
 
 /// The body of an error or a redirect is read this far, to keep its connection and for the WARC.
 const ERROR_BODY: u64 = 256 * 1024;
-/// A larger one has made its connection's buffer grow, and may have to wait for a core.
-const SMALL_BODY: u64 = 20 * 1024;
 /// RFC 9309 asks for at least 500 KiB.
 const ROBOTS_BODY: u64 = 512 * 1024;
 const LOGIN_BODY: u64 = 4 * 1024 * 1024;
@@ -48,7 +55,8 @@ pub(crate) struct Routes {
 }
 
 pub(crate) struct Wire {
-    clients: Clients,
+    connector: Connector,
+    pool: Pool,
     proxies: Proxies,
     headers: Headers,
     max_body: u64,
@@ -62,7 +70,8 @@ impl Wire {
     pub(crate) fn new(site: &SiteOptions, hosts: Routes, max_body: u64) -> anyhow::Result<Self> {
         let resolver = Resolver::new(site.guard(), hosts.addresses);
         Ok(Self {
-            clients: Clients::new(site, &hosts.identities, resolver.clone()).context("cannot set up HTTP")?,
+            connector: Connector::new(site, hosts.identities, resolver.clone()).context("cannot set up HTTP")?,
+            pool: Pool::new(),
             proxies: Proxies::new(&site.proxy, hosts.proxies, site.proxy_mode)?,
             headers: Headers::new(&site.user_agent, &site.header, hosts.headers)?,
             browser: browser(site)?,
@@ -114,38 +123,34 @@ impl Wire {
         }
     }
 
-    /// Waits for one step of an exchange. Only a sitemap's steps need a deadline of their own.
-    async fn step<T>(&self, purpose: Purpose, step: impl Future<Output = T>) -> Result<T, FetchError> {
-        match purpose {
-            Purpose::Sitemap => timeout(self.timeout, step).await.map_err(|_| too_slow(self.timeout)),
-            _ => Ok(step.await),
-        }
-    }
-
     async fn exchange(&self, request: &Request<'_>, proxy: Option<&Proxy>) -> Result<Response, FetchError> {
         let Request { task, target, purpose, .. } = *request;
         // A proxy resolves names itself. What they resolve to here is the best that the guard can know.
         if let (Some(_), Some(name)) = (proxy, target.url.domain())
-            && let Err(error) = self.resolver.lookup(name).await
+            && let Err(error) = Box::pin(self.resolver.lookup(name)).await
             && error.is::<Refused>()
         {
             return Err(Failure::new(Reason::PrivateAddress, error.to_string()).into());
         }
         let start = Instant::now();
-        let mut answer = self.step(purpose, self.head(request, proxy)).await??;
-        let cap = if answer.status().is_success() { self.cap(purpose) } else { Cap::Cut(ERROR_BODY) };
+        let (mut answer, mut loan) = match purpose {
+            Purpose::Sitemap => Box::pin(self.unless_silent(self.head(request, proxy))).await??,
+            _ => self.head(request, proxy).await?,
+        };
+        let is_success = answer.head.status.is_success();
+        let cap = if is_success { self.cap(purpose) } else { Cap::Cut(ERROR_BODY) };
         let (Cap::Refuse(limit) | Cap::Cut(limit)) = cap;
-        let expected = answer.content_length().filter(|_| target.method(task) != "HEAD").unwrap_or(0);
+        let expected = answer.expected().filter(|_| target.method(task) != "HEAD").unwrap_or(0);
         if matches!(cap, Cap::Refuse(_)) && expected > limit {
             return Err(too_large(limit).into());
         }
         let (mut body, mut cut_by) = (Spool::expecting(expected), None);
         while cut_by.is_none() {
-            match self.step(purpose, answer.chunk()).await? {
+            match self.chunk(&mut answer, purpose).await? {
                 Ok(None) => break,
                 Ok(Some(chunk)) => body.write_all(&chunk).map_err(FetchError::spool)?,
-                Err(error) if is_sloppy_end(&answer, &error) => break,
-                Err(error) if answer.status().is_success() => return Err(error.into()),
+                Err(error) if is_sloppy_end(&answer.head, &error) => break,
+                Err(error) if is_success => return Err(FetchError::of_exchange(&error)),
                 // The status is the answer, whatever became of its body.
                 Err(_) => cut_by = Some("disconnect"),
             }
@@ -154,27 +159,40 @@ impl Wire {
         if cut_by.is_some() && matches!(cap, Cap::Refuse(_)) {
             return Err(too_large(limit).into());
         }
-        let (status, mut headers) = (answer.status().as_u16(), std::mem::take(answer.headers_mut()));
-        if body.len() > SMALL_BODY {
-            // They point into the connection's buffer, and would keep all of it while the page waits to be read.
-            for value in headers.values_mut() {
-                *value = HeaderValue::from_bytes(value.as_bytes()).unwrap_or_else(|_| value.clone());
-            }
-        }
+        let (status, headers) = (answer.head.status.as_u16(), std::mem::take(&mut answer.head.headers));
+        loan.returned = answer.into_idle().filter(|_| proxy.is_none_or(|proxy| !proxy.answers_for(&target.url)));
         Ok(Response { cut_by, took: start.elapsed(), ..Response::new(status, headers, body) })
     }
 
+    /// A sitemap has long as a whole, so each of its steps needs a deadline of its own.
+    async fn unless_silent<T>(&self, step: impl Future<Output = T>) -> Result<T, FetchError> {
+        timeout(self.timeout, step).await.map_err(|_| too_slow(self.timeout))
+    }
+
+    async fn chunk(&self, answer: &mut Exchange, purpose: Purpose) -> Result<hyper::Result<Option<Bytes>>, FetchError> {
+        match purpose {
+            Purpose::Sitemap => Box::pin(self.unless_silent(answer.chunk())).await,
+            _ => Ok(answer.chunk().await),
+        }
+    }
+
     /// Gets the head of the answer. A request that the server never took up is sent again, on a new connection.
-    async fn head(&self, request: &Request<'_>, proxy: Option<&Proxy>) -> Result<reqwest::Response, FetchError> {
+    async fn head(&self, request: &Request<'_>, proxy: Option<&Proxy>) -> Result<(Exchange, Loan<'_>), FetchError> {
         let url = &request.target.url;
-        let ((mut client, mut may_be_stale), mut resent) = (self.clients.get(url, proxy)?, 0);
+        let origin = [url.scheme(), "://", &url[Position::BeforeHost..Position::BeforePath]].concat();
+        let ((mut loan, mut used), mut resent) = (self.pool.borrow((proxy.map(|proxy| proxy.number), origin)).await, 0);
         loop {
-            let error = match build(&client, request, proxy).send().await {
+            let may_be_stale = used.is_some();
+            let connection = match used.take() {
+                Some(connection) => connection,
+                None => Box::pin(self.open(url, proxy, &mut loan)).await?,
+            };
+            let message = message::of(request, proxy, matches!(connection, Connection::Shared(_)))
+                .map_err(|error| Failure::new(Reason::InvalidTask, error.to_string()))?;
+            let error = match Exchange::start(connection, message).await {
                 Ok(answer) => {
-                    if !may_be_stale {
-                        self.clients.note_answer(url, proxy);
-                    }
-                    return Ok(answer);
+                    loan.is_answered = true;
+                    return Ok((answer, loan));
                 }
                 Err(error) => error,
             };
@@ -184,11 +202,19 @@ impl Wire {
                 Some(Unsent::Refused) if resent < RESENDS => {
                     tokio::time::sleep(Duration::from_millis(100) * resent * resent).await
                 }
+                Some(Unsent::NotStarted) if may_be_stale => {}
                 Some(Unsent::Closed) if may_be_stale && is_repeatable => {}
-                _ => return Err(error.into()),
+                _ => return Err(FetchError::of_exchange(&error)),
             }
-            (client, may_be_stale, resent) = (self.clients.unpooled(url, proxy)?, false, resent + 1);
+            resent += 1;
         }
+    }
+
+    async fn open(&self, url: &Url, proxy: Option<&Proxy>, loan: &mut Loan<'_>) -> Result<Connection, FetchError> {
+        let start = Instant::now();
+        let connection = self.connector.open(url, proxy).await.map_err(|error| FetchError::of_connecting(&*error))?;
+        loan.note_opened(&connection, (url.scheme() == "https").then(|| start.elapsed()));
+        Ok(connection)
     }
 }
 
@@ -201,30 +227,11 @@ fn browser(site: &SiteOptions) -> anyhow::Result<Option<Arc<Browser>>> {
     Ok(program.map(|program| Browser::new(program, site.tabs, site.user_agent.clone()).into()))
 }
 
-fn build(
-    client: &Client,
-    whole @ Request { task, target, headers, .. }: &Request,
-    proxy: Option<&Proxy>,
-) -> reqwest::RequestBuilder {
-    let (method, body) = (Method::from_bytes(target.method(task).as_bytes()).unwrap_or_default(), whole.body());
-    let wants_length = matches!(method, Method::POST | Method::PUT | Method::PATCH);
-    let mut request = client.request(method, target.url.clone()).headers(headers.clone());
-    // Some proxies close after each answer without saying so, and the next request would pay with an attempt.
-    if proxy.is_some_and(|proxy| proxy.answers_for(&target.url)) {
-        request = request.header(CONNECTION, "close");
-    }
-    match body {
-        [] if wants_length => request.header(CONTENT_LENGTH, 0),
-        [] => request,
-        body => request.body(body.to_owned()),
-    }
-}
-
 /// A body with no length ends when its connection does. Many servers leave out TLS's goodbye before that.
-fn is_sloppy_end(answer: &reqwest::Response, error: &reqwest::Error) -> bool {
-    let has_length = [CONTENT_LENGTH, TRANSFER_ENCODING].iter().any(|name| answer.headers().contains_key(name));
+fn is_sloppy_end(head: &Parts, error: &hyper::Error) -> bool {
+    let has_length = [CONTENT_LENGTH, TRANSFER_ENCODING].iter().any(|name| head.headers.contains_key(name));
     !has_length
-        && answer.version() < Version::HTTP_2
+        && head.version < Version::HTTP_2
         && find_cause::<std::io::Error>(error).is_some_and(|error| error.kind() == ErrorKind::UnexpectedEof)
 }
 
