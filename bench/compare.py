@@ -93,15 +93,15 @@ def measure(stage: Stage, name: str, workload: str, seconds: float) -> Figures:
     shutil.rmtree(results.folder, ignore_errors=True)
     results.folder.mkdir()
     urls = [stage.url(workload, number, 1 if workload == "links" else 200) for number in range(URLS[workload])]
-    is_spider = name in ("scrapy-redis", "Leveret, Scrapy")
-    is_quick = name.startswith("Leveret") and not is_spider
+    contender = CONTENDERS[name]
+    is_spider, is_quick = contender.is_spider, contender.is_leveret and not contender.is_spider
     if is_spider and workload == "fast":
         # Both finish the list, since Leveret turns start URLs into requests long before it fetches them.
         urls = urls[:SPIDER_URLS]
     elif not is_quick and workload in ("fast", "slow", "broad", "real"):
         # A peer is stopped before it gets this far, and filling its queue is slow.
         urls = urls[: int(seconds * {"real": 2500, "broad": 3000}.get(workload, 6000))]
-    workers = CONTENDERS[name].start(stage, workload, urls[:1] if workload == "links" else urls)
+    workers = contender.start(stage, workload, urls[:1] if workload == "links" else urls)
     parts = {service: [process] for service, process in stage.services.items()} | {"worker": workers}
 
     def used() -> Figures:
@@ -133,9 +133,9 @@ def measure(stage: Stage, name: str, workload: str, seconds: float) -> Figures:
     if quarters[0][1]:
         print("  by quarter, MB and open files:", *(f"{size:.0f} {files};" for size, files in quarters))
     for worker in workers:
-        worker.terminate() if name.startswith("Leveret") else worker.kill()
+        worker.terminate() if contender.is_leveret else worker.kill()
     psutil.wait_procs(workers)
-    if name.startswith("Leveret"):
+    if contender.is_leveret:
         stage.leveret("reset", "--yes")
     times = results.checked_times(workload, urls)
     return {"URLs/s": (len(times) - 1) / (times[-1] - times[0]), "MB": memory} | costs
@@ -167,7 +167,7 @@ def report(title: str, runs: dict[str, list[Figures]]) -> dict[str, float]:
     for name, figures in runs.items():
         median = {key: statistics.median(run[key] for run in figures) for key in figures[0]}
         each = " ".join(f"{run['URLs/s']:.0f}" for run in figures)
-        print(f"  {name:16}", *(f"{value:7.0f} {key}" for key, value in median.items()), f"  runs: {each}", flush=True)
+        print(f"  {name:20}", *(f"{value:7.0f} {key}" for key, value in median.items()), f"  runs: {each}", flush=True)
         medians[name] = median["URLs/s"]
     return medians
 

@@ -35,6 +35,10 @@ class Contender:
     workloads: tuple[str, ...]
     #: Takes the stage, the workload and the URLs. Filling the queue is not timed.
     start: Callable[[Stage, str, list[str]], list[psutil.Popen]]
+    #: It is stopped with a signal, and leaves a crawl to reset.
+    is_leveret: bool = False
+    #: It runs the Scrapy spider.
+    is_spider: bool = False
 
 
 def fill_queue(stage: Stage, messages: Iterable[tuple[str, dict[str, object]]], count: int) -> None:
@@ -62,15 +66,22 @@ def untuned(stage: Stage, workload: str, urls: list[str]) -> list[psutil.Popen]:
     return [stage.start([LEVERET, "worker", "--allow-private", "--host-rate", "0", "--ca-file", "ca.pem", *more])]
 
 
-def leveret(stage: Stage, workload: str, urls: list[str]) -> list[psutil.Popen]:
+def leveret(stage: Stage, workload: str, urls: list[str], rate: str = "0") -> list[psutil.Popen]:
     if workload in ("real", "broad"):
         return untuned(stage, workload, urls)
     enqueue(stage, workload, urls)
+    options = [*OPTIONS]
+    options[options.index("--host-rate") + 1] = rate
     if workload == "links":
         # One host's eight slots would stay with one of two workers, so this is one worker on both cores.
-        return [stage.start([LEVERET, "worker", *OPTIONS, "--follow"])]
+        return [stage.start([LEVERET, "worker", *options, "--follow"])]
     more = ["--concurrency", {"slow": "500", "rules": "32"}.get(workload, "128"), "--threads", "1"]
-    return [stage.start([LEVERET, "worker", *OPTIONS, *more]) for _ in range(2)]
+    return [stage.start([LEVERET, "worker", *options, *more]) for _ in range(2)]
+
+
+def rated(stage: Stage, workload: str, urls: list[str]) -> list[psutil.Popen]:
+    """A rate that is never reached. It rules out grants, so each request passes its host's gate."""
+    return leveret(stage, workload, urls, rate="2000")
 
 
 def scrapy_redis(stage: Stage, workload: str, urls: list[str]) -> list[psutil.Popen]:
@@ -121,13 +132,14 @@ def spider(stage: Stage, _workload: str, urls: list[str]) -> list[psutil.Popen]:
 
 
 CONTENDERS = {
-    "Leveret": Contender(("fast", "slow", "links", "broad", "rules", "real"), leveret),
-    "Leveret, untuned": Contender(("fast", "links"), untuned),
-    "Leveret, Scrapy": Contender(("fast", "links"), leveret_scrapy),
+    "Leveret": Contender(("fast", "slow", "links", "broad", "rules", "real"), leveret, is_leveret=True),
+    "Leveret, untuned": Contender(("fast", "links"), untuned, is_leveret=True),
+    "Leveret, with a rate": Contender(("fast",), rated, is_leveret=True),
+    "Leveret, Scrapy": Contender(("fast", "links"), leveret_scrapy, is_leveret=True, is_spider=True),
     "aio-pika": Contender(("fast", "slow", "broad", "rules"), plain("aio_peer", 2)),
     "selectolax": Contender(("real",), plain("aio_peer", 2)),
     "pika": Contender(("fast", "slow"), plain("pika_peer", 3)),
     "Celery": Contender(("fast", "slow"), celery),
-    "scrapy-redis": Contender(("fast", "slow", "links", "rules"), scrapy_redis),
+    "scrapy-redis": Contender(("fast", "slow", "links", "rules"), scrapy_redis, is_spider=True),
     "spider": Contender(("links",), spider),
 }

@@ -24,8 +24,6 @@ pub enum FetchError {
 
 /// Why a request may never have been taken up.
 pub(crate) enum Unsent {
-    /// The connection ended before the request was written.
-    NotStarted,
     /// The connection ended before any answer.
     Closed,
     /// An HTTP/2 server has said that it did nothing.
@@ -43,10 +41,10 @@ impl Unsent {
         let is_end =
             |io: &io::Error| matches!(io.kind(), BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof);
         let is_closed = error.is_incomplete_message()
+            || error.is_canceled()
             || find_cause::<io::Error>(error).or_else(|| find_cause::<h2::Error>(error)?.get_io()).is_some_and(is_end);
         match find_cause::<h2::Error>(error) {
             Some(h2) if is_refusal(h2) => Some(Self::Refused),
-            _ if error.is_canceled() => Some(Self::NotStarted),
             _ => is_closed.then_some(Self::Closed),
         }
     }
@@ -134,6 +132,8 @@ fn classify(error: &(dyn Error + 'static), is_connecting: bool) -> FetchError {
         find_cause(error).filter(|tls| is_connecting || matches!(tls, rustls::Error::AlertReceived(_)))
     {
         Failure::new(Reason::Tls, explain_tls(tls))
+    } else if error.is::<http::Error>() {
+        Failure::new(Reason::InvalidTask, root)
     } else if io_errors().any(|io| io.kind() == io::ErrorKind::TimedOut) {
         Failure::new(Reason::Timeout, root)
     } else {

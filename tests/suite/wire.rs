@@ -81,6 +81,35 @@ fn sloppy_http_gives_the_page() {
 }
 
 #[test]
+fn a_connection_serves_many_requests_and_what_follows_an_answer_is_never_the_next_one() {
+    let connections = Arc::<AtomicUsize>::default();
+    let counted = connections.clone();
+    let port = raw(move |mut stream| {
+        counted.fetch_add(1, SeqCst);
+        let ok = |title: &str| {
+            format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n<title>{title}</title>", title.len() + 15)
+        };
+        while let Some(path) = head(&stream).split(' ').nth(1) {
+            let answer = match path {
+                "/forging" => ok(path) + &ok("forged"),
+                "/hinting" => format!("HTTP/1.1 103 Early Hints\r\nLink: </a.css>\r\n\r\n{}", ok(path)),
+                "/chunked" => "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n17\r\n<title>/chunked</title>\r\n0\r\nA: b\r\n\r\n".into(),
+                _ => ok(path),
+            };
+            stream.write_all(answer.as_bytes())?;
+        }
+        Ok(())
+    });
+    let (rig, paths) = (Rig::shared(), ["/hinting", "/chunked", "/plain", "/forging", "/after", "/last"]);
+    rig.seeds(paths.map(|path| format!("http://127.0.0.1:{port}{path}")));
+    rig.ok(&format!("crawl seeds.txt {FAST} --ignore-robots --concurrency 1"));
+    let records = rig.ok("export").lines();
+    assert_eq!(column(&records, "title"), sorted(paths.map(String::from)));
+    assert!(records.iter().all(|record| record["url"].as_str().unwrap().ends_with(record["title"].as_str().unwrap())));
+    assert_eq!(connections.load(SeqCst), 2);
+}
+
+#[test]
 fn https_without_a_goodbye_is_whole_unless_its_length_says_otherwise() {
     let rig = Rig::bare();
     let Some(config) = tls_server(&rig, b"http/1.1") else { return };
@@ -94,13 +123,16 @@ fn https_without_a_goodbye_is_whole_unless_its_length_says_otherwise() {
 }
 
 #[test]
-fn http2_may_refuse_a_stream_and_send_large_headers() {
-    let (rig, port, streams) = (Rig::bare(), free_port(), Arc::<AtomicUsize>::default());
+fn http2_may_refuse_a_stream_and_send_large_headers_and_needs_one_connection() {
+    let (rig, port, streams) = (Rig::shared(), free_port(), Arc::<AtomicUsize>::default());
     let Some(config) = tls_server(&rig, b"h2") else { return };
+    let connections = Arc::<AtomicUsize>::default();
+    let accepted = connections.clone();
     let (listener, counted) =
         (RUNTIME.block_on(tokio::net::TcpListener::bind(("127.0.0.1", port))).unwrap(), streams.clone());
     RUNTIME.spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {
+            accepted.fetch_add(1, SeqCst);
             let (tls, streams) = (tokio_rustls::TlsAcceptor::from(config.clone()), counted.clone());
             tokio::spawn(async move {
                 let mut connection = h2::server::handshake(tls.accept(stream).await.ok()?).await.ok()?;
@@ -123,6 +155,11 @@ fn http2_may_refuse_a_stream_and_send_large_headers() {
     let task = json!({ "url": format!("https://localhost:{port}/"), "method": "POST", "body": "b" });
     let record = rig.ok(&format!("{TRY} '{task}' --ca-file ca.pem")).json();
     assert_eq!((&record["title"], &record["attempts"], streams.load(SeqCst)), (&json!("Whole"), &json!(1), 3));
+
+    let before = connections.load(SeqCst);
+    rig.seeds((0..40).map(|page| format!("https://localhost:{port}/{page}")));
+    rig.ok(&format!("crawl seeds.txt {FAST} --ca-file ca.pem"));
+    assert_eq!((rig.ok("export").lines().len(), connections.load(SeqCst) - before), (40, 1));
 }
 
 #[test]

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use quick_cache::sync::Cache;
+use tokio::sync::Semaphore;
 
 use super::Guard;
 use crate::ByHost;
@@ -13,6 +14,10 @@ use crate::ByHost;
 /// The system's resolver gives no time to live, so answers are kept briefly.
 const KEEP: Duration = Duration::from_secs(60);
 const MOST_NAMES: usize = 4096;
+/// Each look-up takes a thread, which then keeps memory. So only this many are under way that are not yet `SLOW`, and
+/// there are many threads only where the name server needs them.
+const AT_ONCE: usize = 8;
+const SLOW: Duration = Duration::from_millis(4);
 
 #[derive(Debug, thiserror::Error)]
 #[error("{host} does not resolve: {source}")]
@@ -29,6 +34,7 @@ pub struct Resolver {
     /// From the hosts' tables.
     given: Arc<ByHost<Vec<IpAddr>>>,
     answers: Arc<Answers>,
+    starting: Arc<Semaphore>,
     trusted: Option<Arc<str>>,
 }
 
@@ -38,6 +44,7 @@ impl Resolver {
             guard: Arc::new(guard),
             given: Arc::new(given),
             answers: Arc::new(Cache::new(MOST_NAMES)),
+            starting: Arc::new(Semaphore::new(AT_ONCE)),
             trusted: None,
         }
     }
@@ -45,6 +52,14 @@ impl Resolver {
     /// The same, apart from one name that may be private: a proxy's.
     pub fn trusting(&self, name: Option<&str>) -> Self {
         Self { trusted: name.map(Arc::from), ..self.clone() }
+    }
+
+    async fn ask_system(&self, host: &str) -> std::io::Result<Vec<SocketAddr>> {
+        let place = self.starting.acquire().await;
+        let mut asking = std::pin::pin!(tokio::net::lookup_host((host, 0)));
+        let quick = tokio::time::timeout(SLOW, &mut asking).await;
+        drop(place);
+        Ok(if let Ok(found) = quick { found } else { asking.await }?.collect())
     }
 
     /// The error is an [`Unresolved`] or a [`super::Refused`].
@@ -56,10 +71,7 @@ impl Resolver {
             Some(given) => given.iter().map(|address| (*address, 0).into()).collect(),
             // As in a browser (RFC 6761).
             None if host.ends_with(".localhost") => vec![(Ipv4Addr::LOCALHOST, 0).into()],
-            None => {
-                let found = tokio::net::lookup_host((host, 0)).await;
-                found.map_err(|source| Unresolved { host: host.to_owned(), source })?.collect()
-            }
+            None => self.ask_system(host).await.map_err(|source| Unresolved { host: host.to_owned(), source })?,
         };
         if self.trusted.as_deref() == Some(host) {
             return Ok(addresses);

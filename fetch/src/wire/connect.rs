@@ -28,6 +28,8 @@ use crate::proxies::Proxy;
 
 /// It is shared among a name's addresses, so that one which never answers leaves time for the next.
 const CONNECT_TIME: Duration = Duration::from_secs(10);
+/// Of TCP's keepalive, which notices a peer that has gone during a long `--timeout`, and keeps a NAT from forgetting.
+const PROBE_TIME: Duration = Duration::from_secs(15);
 /// Chromium's limit for the head of a response.
 const HEAD_BYTES: u32 = 256 * 1024;
 
@@ -71,7 +73,7 @@ impl Connector {
         if let Some(proxy) = proxy {
             return speak(self.through(proxy, url, tls).await?, url, tls).await;
         }
-        let direct = async { speak(tcp(&self.resolver, address(url)?, Some(self.time)).await?, url, tls).await };
+        let direct = async { speak(tcp(&self.resolver, address(url)?, self.time).await?, url, tls).await };
         tokio::time::timeout(self.time, direct).await.map_err(|_| {
             let detail = format!("no connection within {}", humantime::format_duration(self.time));
             io::Error::new(io::ErrorKind::TimedOut, detail)
@@ -82,7 +84,7 @@ impl Connector {
     async fn through(&self, proxy: &Proxy, url: &Url, tls: &TlsConfig) -> Result<Stream, Cause> {
         // The user chose the proxy, so its own address is not guarded.
         let (resolver, place) = (self.resolver.trusting(proxy.url.host_str()), uri(&proxy.address)?);
-        let mut stream = tcp(&resolver, place.clone(), None).await?;
+        let mut stream = tcp(&resolver, place.clone(), self.time).await?;
         if proxy.url.scheme() == "https" {
             let mut only_http1 = tls.clone();
             only_http1.alpn_protocols.clear();
@@ -129,14 +131,17 @@ fn address(url: &Url) -> Result<Uri, http::Error> {
 }
 
 /// Futures of hyper-util's are boxed here and above, since rustc cannot otherwise tell that they are `Send`.
-async fn tcp(resolver: &Resolver, to: Uri, time: Option<Duration>) -> Result<Stream, Cause> {
+async fn tcp(resolver: &Resolver, to: Uri, time: Duration) -> Result<Stream, Cause> {
     let resolver = resolver.clone();
     let mut connector = HttpConnector::new_with_resolver(service_fn(move |name: Name| {
         let resolver = resolver.clone();
         async move { resolver.lookup(name.as_str()).await.map(Vec::into_iter) }
     }));
     connector.set_nodelay(true);
-    connector.set_connect_timeout(time);
+    connector.set_connect_timeout(Some(time));
+    connector.set_keepalive(Some(PROBE_TIME));
+    connector.set_keepalive_interval(Some(PROBE_TIME));
+    connector.set_keepalive_retries(Some(3));
     Ok(Box::new(connector.oneshot(to).boxed().await?.into_inner()))
 }
 

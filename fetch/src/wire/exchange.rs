@@ -9,7 +9,7 @@ use std::pin::{Pin, pin};
 use http::response::Parts;
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Bytes, Incoming};
-use hyper::client::conn::http1;
+use hyper::client::conn::{TrySendError, http1};
 use hyper_util::rt::TokioIo;
 
 use super::connect::{Connection, Stream};
@@ -21,6 +21,18 @@ pub(super) struct Exchange {
     pub head: Parts,
     body: Incoming,
     http1: Option<Box<Http1>>,
+}
+
+pub(super) struct Unanswered {
+    pub error: hyper::Error,
+    /// The connection ended before any of the request was written.
+    pub is_unsent: bool,
+}
+
+impl From<TrySendError<Message>> for Unanswered {
+    fn from(mut error: TrySendError<Message>) -> Self {
+        Self { is_unsent: error.take_message().is_some(), error: error.into_error() }
+    }
 }
 
 /// It is dropped when the connection has ended, which tells all that still waits for it.
@@ -53,12 +65,12 @@ async fn start_http1(stream: Stream) -> hyper::Result<Box<Http1>> {
 
 impl Exchange {
     /// Ends when the head of the answer is there.
-    pub(super) async fn start(connection: Connection, message: Message) -> hyper::Result<Self> {
+    pub(super) async fn start(connection: Connection, message: Message) -> Result<Self, Unanswered> {
         let (answer, http1) = match connection {
-            Connection::Shared(mut sender) => (sender.send_request(message).await?, None),
+            Connection::Shared(mut sender) => (sender.try_send_request(message).await?, None),
             Connection::Own(stream) => {
-                let mut started = start_http1(stream).await?;
-                let (answer, mut http1) = (pin!(started.sender.send_request(message)), Some(started));
+                let mut started = start_http1(stream).await.map_err(|error| Unanswered { error, is_unsent: true })?;
+                let (answer, mut http1) = (pin!(started.sender.try_send_request(message)), Some(started));
                 (drive(&mut http1, answer).await?, http1)
             }
         };

@@ -25,7 +25,7 @@ use tokio::time::timeout;
 use url::{Position, Url};
 
 use self::connect::{Connection, Connector};
-use self::exchange::Exchange;
+use self::exchange::{Exchange, Unanswered};
 use self::pool::{Loan, Pool};
 use crate::errors::{FetchError, Unsent};
 use crate::headers::Headers;
@@ -110,6 +110,9 @@ impl Wire {
 
     pub(crate) async fn send(&self, request: &Request<'_>) -> Result<Response, FetchError> {
         let url = &request.target.url;
+        if !matches!(url.scheme(), "http" | "https") {
+            return Err(Failure::new(Reason::InvalidTask, format!("`{}:` is not http: or https:", url.scheme())).into());
+        }
         self.check(url)?;
         let usual = if request.purpose == Purpose::Sitemap { SITEMAP_TIME.max(self.timeout) } else { self.timeout };
         let time = request.wishes.and_then(|wishes| Duration::try_from_secs_f64(wishes.timeout?).ok()).unwrap_or(usual);
@@ -189,12 +192,12 @@ impl Wire {
             };
             let message = message::of(request, proxy, matches!(connection, Connection::Shared(_)))
                 .map_err(|error| Failure::new(Reason::InvalidTask, error.to_string()))?;
-            let error = match Exchange::start(connection, message).await {
+            let Unanswered { error, is_unsent } = match Exchange::start(connection, message).await {
                 Ok(answer) => {
                     loan.is_answered = true;
                     return Ok((answer, loan));
                 }
-                Err(error) => error,
+                Err(unanswered) => unanswered,
             };
             // Of a connection that closes, nobody knows whether the request was acted on.
             let is_repeatable = matches!(request.target.method(request.task), "GET" | "HEAD" | "OPTIONS");
@@ -202,7 +205,7 @@ impl Wire {
                 Some(Unsent::Refused) if resent < RESENDS => {
                     tokio::time::sleep(Duration::from_millis(100) * resent * resent).await
                 }
-                Some(Unsent::NotStarted) if may_be_stale => {}
+                _ if may_be_stale && is_unsent => {}
                 Some(Unsent::Closed) if may_be_stale && is_repeatable => {}
                 _ => return Err(FetchError::of_exchange(&error)),
             }

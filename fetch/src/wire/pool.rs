@@ -17,9 +17,10 @@ use super::message::Body;
 const MOST_IDLE: usize = 512;
 const IDLE_TIME: Duration = Duration::from_secs(15);
 const SWEEP_EVERY: Duration = Duration::from_secs(3);
-/// Most hosts of a broad crawl get no more requests than this. Those wait for each other's connection while that is
-/// quicker than a handshake, which takes two round trips and more CPU than a page does, on both sides.
+/// Most hosts of a broad crawl get no more requests than this. Those wait a moment for each other's connection, since
+/// a handshake takes two round trips, and on both sides more CPU than a page does.
 const FEW: u32 = 8;
+const LONGEST_WAIT: Duration = Duration::from_millis(250);
 
 /// The number of the proxy, and the scheme, host and port.
 pub(super) type Route = (Option<usize>, String);
@@ -82,7 +83,7 @@ impl Origin {
 
     /// How long to wait for another request's connection before opening one.
     fn patience(&self) -> Option<Duration> {
-        self.handshake.filter(|_| self.busy > 0 && self.ended < FEW)
+        self.handshake.filter(|_| self.busy > 0 && self.ended < FEW).map(|time| LONGEST_WAIT.min(2 * time))
     }
 }
 
@@ -138,11 +139,12 @@ impl Pool {
     /// With a connection that has been used before, or else with none, for the caller to open one.
     pub(super) async fn borrow(&self, route: Route) -> (Loan<'_>, Option<Connection>) {
         self.sweeping.call_once(|| drop(tokio::spawn(sweep(Arc::downgrade(&self.state)))));
-        let mut is_patient = true;
+        let (mut is_patient, mut deadline) = (true, None);
         loop {
             let taken = self.state.locked().change(&route, |origin| match (origin.take(), origin.patience()) {
                 (None, Some(time)) if is_patient => {
-                    Err(Box::pin(tokio::time::timeout(time, origin.freed.clone().notified_owned())))
+                    let deadline = *deadline.get_or_insert_with(|| tokio::time::Instant::now() + time);
+                    Err(Box::pin(tokio::time::timeout_at(deadline, origin.freed.clone().notified_owned())))
                 }
                 (connection, _) => {
                     origin.busy += 1;
@@ -178,5 +180,74 @@ impl Drop for Loan<'_> {
             origin.idle.extend(self.returned.take().map(|stream| (Instant::now(), stream)));
             origin.freed.notify_waiters();
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
+
+    use super::*;
+
+    fn route(host: usize) -> Route {
+        (None, format!("https://{host}"))
+    }
+
+    /// A request on a new connection. Also returns the server's end.
+    async fn opened(pool: &Pool, host: usize) -> (Loan<'_>, DuplexStream) {
+        let ((mut loan, used), (ours, theirs)) = (pool.borrow(route(host)).await, duplex(64));
+        assert!(used.is_none());
+        loan.note_opened(&Connection::Own(Box::new(duplex(1).0)), Some(Duration::from_secs(1)));
+        loan.returned = Some(Box::new(ours));
+        (loan, theirs)
+    }
+
+    #[tokio::test]
+    async fn only_an_origins_first_few_requests_wait_for_each_other() {
+        let pool = Pool::new();
+        let (mut loan, _server) = opened(&pool, 0).await;
+        for _ in 0..FEW {
+            let mut next = Box::pin(pool.borrow(route(0)));
+            assert!((&mut next).now_or_never().is_none());
+            drop(loan);
+            let (borrowed, Some(Connection::Own(stream))) = next.await else { panic!("it opens another") };
+            loan = borrowed;
+            loan.returned = Some(stream);
+        }
+        assert!(matches!(pool.borrow(route(0)).now_or_never(), Some((_, None))));
+    }
+
+    #[tokio::test]
+    async fn a_slow_answer_holds_up_no_other_request() {
+        let pool = Pool::new();
+        let _slow = opened(&pool, 0).await;
+        assert!(pool.borrow(route(0)).await.1.is_none());
+    }
+
+    #[tokio::test]
+    async fn a_connection_that_has_ended_or_spoken_is_not_used_again() {
+        let pool = Pool::new();
+        let (mut speaking, ending, _quiet) =
+            (opened(&pool, 0).await.1, opened(&pool, 1).await.1, opened(&pool, 2).await.1);
+        speaking.write_all(b"HTTP/1.1 408").await.unwrap();
+        drop(ending);
+        for (host, is_used) in [(0, false), (1, false), (2, true)] {
+            assert_eq!(pool.borrow(route(host)).await.1.is_some(), is_used);
+        }
+        assert!(pool.state.locked().origins.is_empty());
+    }
+
+    #[tokio::test]
+    async fn the_oldest_connections_close_as_hosts_go_by() {
+        let (pool, mut servers) = (Pool::new(), Vec::new());
+        for host in 0..3 * MOST_IDLE {
+            servers.push(opened(&pool, host).await.1);
+        }
+        let is_open = |server: &mut DuplexStream| tokio::task::unconstrained(server.read_u8()).now_or_never().is_none();
+        let open: Vec<bool> = servers.iter_mut().map(is_open).collect();
+        let count = open.iter().filter(|is_open| **is_open).count();
+        assert!(open.is_sorted() && (MOST_IDLE / 2..=MOST_IDLE).contains(&count), "{count}");
+        assert_eq!(pool.state.locked().origins.len(), count);
     }
 }

@@ -4,8 +4,13 @@ use serde_json::Value;
 use std::collections::{BTreeSet, HashMap};
 use std::time::Instant;
 
-use super::harm::{Crawl, Fault, HOSTS, PREFETCH, WORKERS, detours, is_flaky, is_gone, links, links_to_healing};
+use super::harm::{Crawl, Fault, PREFETCH, WORKERS};
+use super::reader::Reader;
+use super::site::{HOSTS, detours, is_flaky, is_gone, links, links_to_healing};
 use crate::support::*;
+
+/// The task that gives a spider's start requests, and is skipped.
+const START: &str = "data:,start";
 
 #[derive(Debug, Default)]
 pub(super) struct Findings {
@@ -32,9 +37,15 @@ fn expected(crawl: &Crawl) -> [BTreeSet<String>; 3] {
     let foreign = |first| crawl.foreign.iter().skip(first).step_by(2).cloned();
     let healing = reached.iter().filter(|page| links_to_healing(**page) && !is_gone(**page));
     let linking = reached.iter().filter(|page| !is_gone(**page));
-    let detours = linking.flat_map(|page| detours(*page).map(move |path| crawl.site.url(page % HOSTS, path)));
+    // Under a spider, each hop of a redirect is a task of its own.
+    let hops = |page: usize| {
+        let targets = detours(page).filter(|_| crawl.reader == Reader::Spider).map(move |_| format!("/target/{page}"));
+        detours(page).chain(targets).map(move |path| crawl.site.url(page % HOSTS, path))
+    };
+    let start = (crawl.reader == Reader::Spider).then(|| START.to_owned());
+    let detours = linking.copied().flat_map(hops);
     [
-        urls(false).chain(detours).chain(crawl.seeds.clone()).chain(foreign(0)).collect(),
+        urls(false).chain(detours).chain(crawl.seeds.clone()).chain(foreign(0)).chain(start).collect(),
         urls(true).chain(foreign(1)).collect(),
         healing.map(|page| crawl.site.url(page % HOSTS, format!("/healing/{page}"))).collect(),
     ]
@@ -73,13 +84,18 @@ pub(super) fn check(crawl: &Crawl) -> Findings {
     );
     let is_right = |page: &&Value| {
         let (url, item) = (page["url"].as_str().unwrap(), &page["items"][0]);
-        (item["is_page"] == true || page["bytes"] == 0)
-            && (page["depth"] == 0 || item["led_by"].as_str().is_some_and(|href| url.ends_with(href)))
+        let leads_here = |href: &str| {
+            url.ends_with(&href.replace("/via/a/", "/target/").replace("/via/b/", "/target/")) || url.ends_with(href)
+        };
+        let has_item = (item["is_page"] == true || page["bytes"] == 0)
+            && (page["depth"] == 0 || item["led_by"].as_str().is_some_and(leads_here));
+        has_item || page["status"] == 302 && crawl.reader == Reader::Spider
     };
     findings
         .violations
         .extend(pages.iter().filter(|page| !is_right(page)).take(5).map(|page| format!("a wrong item in {page}")));
-    let orphans = column(&duplicates, "final_url").into_iter().filter(|target| !targets.contains(target));
+    let orphans =
+        column(&duplicates, "final_url").into_iter().filter(|target| !targets.contains(target) && target != START);
     findings.violations.extend(orphans.map(|target| format!("skipped for {target}, which no task has fetched")));
     let counted =
         [findings.urls, fetched.len(), ended.len() - fetched.len(), 0, findings.lost].map(|count| count as u64);

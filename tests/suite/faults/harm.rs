@@ -1,6 +1,5 @@
 //! A crawl of three workers, and the faults that it can be made to suffer.
 
-use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 use std::thread::sleep;
 use std::time::Instant;
@@ -9,17 +8,16 @@ use leveret_common::services::Program;
 use rustix::process::Signal;
 use serde_json::json;
 
+use super::reader::Reader;
+use super::site::{self, Door, Extent, HOSTS};
 use crate::support::cluster::Cluster;
 use crate::support::relay::{Harm, Relay};
 use crate::support::*;
 
 pub(super) const WORKERS: usize = 3;
 pub(super) const PREFETCH: usize = 32;
-pub(super) const HOSTS: usize = 8;
 /// In the default crawl's slot.
 const ON_CLUSTER: &str = "{~}";
-/// About this many pages are waiting at any time.
-const WIDTH: usize = 300;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Fault {
@@ -39,17 +37,14 @@ pub(super) enum Fault {
     RetryFailed,
     ForeignTasks,
     EndSessions,
-    KillBrowsers,
+    /// The workers' browsers and Python processes.
+    KillChildren,
     /// On a cluster, in place of the faults that restart Redis.
     FailOver,
 }
 
 use Fault::*;
 
-/// Each link carries its own address, and its page gives that back in an item.
-const RULES: &str = "[[render]]\nmatch = '/page/.*[27]1$'
-    [[extract]]\nfields = { led_by = { meta = 'href' }, is_page = { xpath = 'boolean(/html/body)' } }
-    [[follow]]\neach = '//a'\ncarry.href = './@href'";
 pub(super) const FAULTS: [Fault; 17] = [
     KillWorker,
     KillProducer,
@@ -67,65 +62,11 @@ pub(super) const FAULTS: [Fault; 17] = [
     RetryFailed,
     ForeignTasks,
     EndSessions,
-    KillBrowsers,
+    KillChildren,
 ];
 
-/// The pages below `end` that a page links to: two further on, and an earlier one. The first page opens the front.
-pub(super) fn links(page: usize, end: usize) -> impl Iterator<Item = usize> {
-    let front = 1..if page == 0 { WIDTH } else { 1 };
-    front.chain([page + WIDTH, page + WIDTH + 1, page * 7 / 8]).filter(move |link| *link < end)
-}
-
-/// The site has no end until the faults are over, so that each of them meets a crawl that is under way.
-#[derive(Default)]
-pub(super) struct Extent {
-    pub end: usize,
-    is_final: bool,
-}
-
-pub(super) fn is_gone(page: usize) -> bool {
-    page % 97 == 96
-}
-
-/// It answers its first request with a 500.
-pub(super) fn is_flaky(page: usize) -> bool {
-    page % 53 == 52
-}
-
-/// It also links to a page that answers its first request with a 404, and heals.
-pub(super) fn links_to_healing(page: usize) -> bool {
-    page % 20 == 3
-}
-
-/// It also has two links that redirect to one page, which nothing else links to.
-pub(super) fn detours(page: usize) -> impl Iterator<Item = String> {
-    ["a", "b"].into_iter().filter(move |_| page % 40 == 7).map(move |way| format!("/via/{way}/{page}"))
-}
-
-/// The last host is behind a login.
-#[derive(Default)]
-pub(super) struct Door {
-    session: usize,
-    /// When requests were sent to the login instead of being served.
-    pub turned_away: HashSet<Instant>,
-}
-
-impl Door {
-    fn answer(&mut self, hit: &Hit) -> Option<Reply> {
-        let cookie = format!("session={}", self.session);
-        match hit.path.as_str() {
-            "/login" if hit.method == "POST" => Some(Reply::page().header("Set-Cookie", cookie)),
-            "/login" => Some(Reply::html("<form><input name=password></form>")),
-            _ if hit.host != HOSTS - 1 || hit.headers.get("cookie") == Some(&cookie) => None,
-            _ => {
-                self.turned_away.insert(hit.at);
-                Some(Reply::redirect("/login"))
-            }
-        }
-    }
-}
-
 pub(super) struct Crawl {
+    pub reader: Reader,
     pub door: Arc<Mutex<Door>>,
     workers: Vec<Process>,
     relays: [Relay; 2],
@@ -145,58 +86,20 @@ pub(super) struct Crawl {
 }
 
 impl Crawl {
-    pub(super) fn start(seed: u64, on_cluster: bool) -> Self {
+    pub(super) fn start(seed: u64, on_cluster: bool, reader: Reader) -> Self {
         let (mut rig, extent) = (Rig::own(), Arc::<Mutex<Extent>>::default());
         let cluster = on_cluster.then(|| Cluster::start(&rig));
         if let Some(cluster) = &cluster {
             rig.endpoints.redis_url = Cluster::url(cluster.master_of(ON_CLUSTER));
         }
-        let growing = extent.clone();
-        let end = move |page| {
-            let mut extent = growing.lock().unwrap();
-            if !extent.is_final {
-                extent.end = extent.end.max(page + WIDTH + 2);
-            }
-            extent.end
-        };
-        let page = move |hit: &Hit| match hit.number() {
-            page if hit.path.starts_with("/via/") => Reply::redirect(format!("/target/{page}")),
-            _ if hit.path.starts_with("/target/") => Reply::page().after(0.3),
-            _ if hit.path.starts_with("/healing/") && hit.nth == 1 => Reply::status(404),
-            page if hit.path.starts_with("/foreign/") => Reply::status([200, 404][page % 2]).after(0.3),
-            _ if !hit.path.starts_with("/page/") => Reply::page(),
-            page if is_gone(page) => Reply::status(404),
-            page if is_flaky(page) && hit.nth == 1 => Reply::status(500),
-            page => {
-                let pages = links(page, end(page)).map(|link| hit.url(link % HOSTS, format!("/page/{link}")));
-                let mut reply = Reply::links(
-                    pages.chain(detours(page)).chain(links_to_healing(page).then(|| format!("/healing/{page}"))),
-                );
-                if page % 50 == 21 {
-                    reply.body = [b"<body><script>document.write('", &reply.body[..], b"')</script>"].concat();
-                }
-                reply.after(0.1)
-            }
-        };
         let door = Arc::<Mutex<Door>>::default();
-        let guarded = door.clone();
-        let site = Site::new(HOSTS, move |hit| guarded.lock().unwrap().answer(hit).unwrap_or_else(|| page(hit)));
-        let login = format!(
-            "[hosts.'{}'.login]\nurl = '{}'\nfields.password = 'x'",
-            Site::address(HOSTS - 1),
-            site.url(HOSTS - 1, "/login")
-        );
-        rig.write(
-            "leveret.toml",
-            format!("{login}\n{RULES}\nmatch = '/page/|/healing/|/via/'\ndomains = [")
-                + &(0..HOSTS).map(|host| format!("\"{}\",", Site::address(host))).collect::<String>()
-                + "]",
-        );
-        rig.ok(&format!("enqueue {}", site.url(0, "/page/0")));
+        let site = site::start(extent.clone(), door.clone());
+        reader.prepare(&rig, &site);
         rig.save_redis();
         let relays = [&rig.endpoints.amqp_url, &rig.endpoints.redis_url].map(|url| Relay::to(url));
         let random = fastrand::Rng::with_seed(seed);
         let mut crawl = Self {
+            reader,
             workers: Vec::new(),
             relays,
             door,
@@ -216,10 +119,13 @@ impl Crawl {
 
     fn add_worker(&mut self, host_rate: u32) {
         let [amqp, redis] = self.relays.each_ref().map(|relay| &relay.url);
-        let worker = self.rig.worker(&format!(
-            "{MORTAL} --host-rate {host_rate} --concurrency 16 --prefetch {PREFETCH} --save none --rotate-size 8KB \
-             --tabs 1 --max-queued 150 --until-done --settle-time 15s --amqp-url {amqp}?heartbeat=3 --redis-url {redis}"
-        ));
+        let worker = self.reader.worker(
+            &self.rig,
+            &format!(
+                "{MORTAL} --host-rate {host_rate} --concurrency 16 --prefetch {PREFETCH} --save none --rotate-size 8KB \
+             --tabs 1 --max-queued 150 --settle-time 15s --amqp-url {amqp}?heartbeat=3 --redis-url {redis}"
+            ),
+        );
         self.workers.push(worker);
     }
 
@@ -280,7 +186,11 @@ impl Crawl {
             }
             WipeRedis => rig.redis(&["FLUSHALL"]),
             EndSessions => self.door.lock().unwrap().session += 1,
-            KillBrowsers => self.workers.iter().for_each(|worker| worker.kill_children("chromium")),
+            KillChildren => {
+                for worker in &self.workers {
+                    ["chromium", "python"].into_iter().for_each(|name| worker.kill_children(name));
+                }
+            }
             RestoreRedis => rig.restore_redis(),
             RetryFailed => {
                 // A later restore then finds the failures, and not their retry.

@@ -2,15 +2,20 @@
 
 mod checker;
 mod harm;
+mod reader;
+mod site;
 
 use std::collections::BTreeMap;
 
 use checker::Findings;
 use harm::{Crawl, FAULTS, Fault};
+use reader::Reader;
+
+use crate::support::python;
 
 /// Runs one crawl with `faults` in it, and judges it.
-fn crawl_through(faults: &[Fault], seed: u64, on_cluster: bool) -> Findings {
-    let mut crawl = Crawl::start(seed, on_cluster);
+fn crawl_through(faults: &[Fault], seed: u64, on_cluster: bool, reader: Reader) -> Findings {
+    let mut crawl = Crawl::start(seed, on_cluster, reader);
     faults.iter().for_each(|fault| crawl.suffer(*fault));
     crawl.finish();
     checker::check(&crawl)
@@ -20,18 +25,35 @@ fn crawl_through(faults: &[Fault], seed: u64, on_cluster: bool) -> Findings {
 fn short_run_with_every_fault_once() {
     let mut faults = FAULTS;
     fastrand::Rng::with_seed(1).shuffle(&mut faults);
-    assert_eq!(crawl_through(&faults, 1, false).violations, Vec::<String>::new());
+    assert_eq!(crawl_through(&faults, 1, false, Reader::Rules).violations, Vec::<String>::new());
 }
 
 #[test]
 fn short_run_on_a_redis_cluster() {
     let faults = [Fault::FailOver, Fault::KillWorker, Fault::WipeRedis, Fault::RetryFailed, Fault::FailOver];
-    assert_eq!(crawl_through(&faults, 3, true).violations, Vec::<String>::new());
+    assert_eq!(crawl_through(&faults, 3, true, Reader::Rules).violations, Vec::<String>::new());
+}
+
+fn short_run_in_python(reader: Reader) {
+    use Fault::*;
+    let Some(_) = python() else { return };
+    let faults = [KillChildren, KillWorker, ForeignTasks, WipeRedis, KillBroker, EndSessions, RetryFailed];
+    assert_eq!(crawl_through(&faults, 4, false, reader).violations, Vec::<String>::new());
+}
+
+#[test]
+fn short_run_with_a_python_parser() {
+    short_run_in_python(Reader::Python);
+}
+
+#[test]
+fn short_run_with_a_scrapy_spider() {
+    short_run_in_python(Reader::Spider);
 }
 
 #[test]
 fn the_checker_reports_a_loss_when_the_ack_comes_before_the_sync() {
-    let mut crawl = Crawl::start(2, false);
+    let mut crawl = Crawl::start(2, false, Reader::Rules);
     crawl.suffer(Fault::KillWorker);
     crawl.finish();
     // That mistake leaves tasks that were acked, and a file that lacks their records.
@@ -54,12 +76,12 @@ fn long_run() {
     // Most of a fault is waiting, so several crawls share them at a time, each with services of its own.
     let crawls: Vec<Findings> = std::thread::scope(|scope| {
         let start = |(number, faults): (usize, _)| {
-            let on_cluster = number % 2 == 1;
+            let (on_cluster, reader) = (number % 2 == 1, [Reader::Rules, Reader::Python, Reader::Spider][number % 3]);
             let seed = random.u64(..);
             scope.spawn(move || {
-                let findings = crawl_through(faults, seed, on_cluster);
+                let findings = crawl_through(faults, seed, on_cluster, reader);
                 println!(
-                    "{} faults, {} URLs, {} lost, on a Redis Cluster: {on_cluster} {:?}",
+                    "{} faults, {} URLs, {} lost, {reader:?}, on a Redis Cluster: {on_cluster} {:?}",
                     faults.len(),
                     findings.urls,
                     findings.lost,

@@ -9,7 +9,7 @@ use std::process::Command;
 use crate::support::*;
 
 /// With the package of this checkout, and the command under test on the PATH.
-fn with_package(mut command: Command, python: &Path) -> Command {
+pub(crate) fn with_package(mut command: Command, python: &Path) -> Command {
     let folder = Path::new(env!("CARGO_BIN_EXE_leveret")).parent().unwrap();
     command.env("PATH", format!("{}:{}", folder.display(), std::env::var("PATH").unwrap()));
     let path = format!("{}:{}", root().join("python").display(), root().join("tests/spiders").display());

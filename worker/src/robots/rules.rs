@@ -64,6 +64,7 @@ impl RobotsRules {
         // The longest pattern wins, and on a tie the one that allows (2.2.2).
         kept.rules.sort_by_key(|(pattern, allows)| Reverse((pattern.len(), *allows)));
         kept.rules.dedup();
+        kept.rules.shrink_to_fit();
         kept
     }
 

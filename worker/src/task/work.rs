@@ -75,6 +75,7 @@ impl Pipeline {
         let validators = self.scraper.validators(page, mode).await?;
         let page = Fetched { validators: Some(&validators), ..page };
         if let Some(record) = self.scraper.unchanged_record(page).map(|record| self.count_unchanged(&record)) {
+            lease.iter_mut().for_each(Lease::give_back_permit);
             let findings = Findings { record, items: 0, found: Vec::new(), remarks: Default::default() };
             return Ok(Read { findings, _room_for_links: Share::default(), slot });
         }
