@@ -4,7 +4,7 @@
 //!   hop must pass the guard, robots.txt and the gate.
 //! - `wire` is one exchange, on a pool of connections and through `proxies`, with the `headers` that `hosts` and the options give.
 //! - `session` keeps the fleet logged in: `login` submits a `form`, and the `jar` holds each `cookie`.
-//! - `part` is a request that a page makes in the browser, and `login_tab` is a login that needs one.
+//! - `part` is a request that a page makes in the browser.
 //! - `request`, `response`, `spool`, `codings` and `errors` are what goes out and what comes back.
 
 mod codings;
@@ -16,7 +16,6 @@ mod headers;
 mod hosts;
 mod jar;
 mod login;
-mod login_tab;
 mod part;
 mod proxies;
 mod redirect;

@@ -13,7 +13,7 @@ const LIFE: Duration = Duration::from_millis(100);
 const RENEW_AFTER: Duration = Duration::from_millis(80);
 /// Tasks take their leases this long before their slots, which is enough for the next round to bring more.
 const LEAD: Duration = Duration::from_millis(8);
-const MOST_AHEAD_A_SLOT: usize = 8;
+const MOST_AHEAD_A_SLOT: usize = 16;
 /// Claims that the slots could not serve in this time go to the gate, which may park them.
 const NEAR: Duration = Duration::from_secs(1);
 

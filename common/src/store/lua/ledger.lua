@@ -30,7 +30,8 @@ end
 ---@type fun(value: string|integer|false): integer, integer, integer
 local function unqueued(value)
   local packed = -value - 1
-  return floor(packed / 128), floor(packed / 8) % 16, packed % 8
+  local low, deaths = packed % 128, packed % 8
+  return (packed - low) / 128, (low - deaths) / 8, deaths
 end
 
 local counts, levels, backlog = {}, {}, {}
@@ -104,6 +105,8 @@ end
 local function enter(bucket, field, value, host, depth, level, revisit)
   local number, nearest, counted_as, deaths = value and tonumber(value), depth, nil, 0
   if number and number < 0 then nearest, counted_as, deaths = unqueued(number) end
+  -- Nearly every task that is claimed is in the ledger as queued.
+  if counted_as and counted_as < PACKED and not revisit then return number end
   local is_unpacked = counted_as == PACKED and level ~= PACKED
   if not is_unpacked and not is_news(value, depth, revisit) then return value end
   if counted_as and counted_as < PACKED then

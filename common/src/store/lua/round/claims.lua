@@ -58,12 +58,8 @@ local function answer_claim(claim, wanted)
     bucket, field = place(claim.key)
     local value = call('HGET', bucket, field)
     if claim.cleared > 0 then value = unless_cleared(value, claim) end
+    value = enter(bucket, field, value, claim.home, claim.depth, claim.level, input.revisit)
     state = tonumber(value)
-    -- Nearly every task is in the ledger as queued, which `enter` would take longer to find.
-    if input.revisit or not state or state >= 0 or (-state - 1) % 128 >= 8 * PACKED then
-      value = enter(bucket, field, value, claim.home, claim.depth, claim.level, input.revisit)
-      state = tonumber(value)
-    end
     if not state then return { kind = failed_copy(value) == claim.token and 'failed' or 'duplicate' } end
     if state >= 0 or input.revisit and unqueued(state) < claim.depth then return { kind = 'duplicate' } end
     stand_in_for(claim.unforced_key)

@@ -1,23 +1,29 @@
-//! `leveret worker`, and `leveret crawl`: a producer and a worker in one process.
+//! `leveret crawl`: a producer and a worker in one process.
+
+mod recall;
+mod work;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
+use leveret_common::Crawl;
 use leveret_common::settings::{Global, SettingsFile};
 use leveret_common::task::Run;
 use leveret_common::text::{counted, printable};
-use leveret_common::{Crawl, losses};
-use leveret_operator::{Bounds, Format, Status, say};
+use leveret_operator::{Format, Status, say};
 use leveret_producer::{Enqueue, Enqueued, Recrawl, SpiderFeed};
-use leveret_worker::{Exit, ExitReason, Handler, Order, Plan, WorkerOptions};
+use leveret_worker::{Exit, ExitReason, Handler, Order, Plan};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 use tracing::{error, info, warn};
 
-use crate::cli::{self, Cli, Command, CrawlOptions, Invocation};
-use crate::connect::{Need, is_fresh_folder, with_crawl};
-use crate::exit::{OutOfBounds, Usage, usage};
+use self::recall::recall;
+pub(crate) use self::work::work;
+use self::work::{announce, judge};
+use crate::cli::{Cli, Command, CrawlOptions, Invocation};
+use crate::connect::{Need, with_crawl};
+use crate::exit::{Usage, usage};
 use crate::remembered::Remembered;
 use crate::{on_finish, signals};
 
@@ -46,45 +52,6 @@ struct Crawled {
     enqueued: Option<Enqueued>,
     exit: Exit,
     status: Status,
-}
-
-/// Returns false if the crawl has finished, and the broker deleted a part of it.
-pub(crate) async fn work(
-    crawl: &Crawl,
-    plan: Plan,
-    options: &WorkerOptions,
-    bounds: &Bounds,
-    signal: CancellationToken,
-) -> Result<bool> {
-    let (working, command) = (leveret_worker::run(plan, crawl, signal, None), options.on_finish.as_deref());
-    let exit = match command.filter(|_| !options.until_done) {
-        Some(command) => {
-            tokio::select! { exit = working => exit?, never = on_finish::watch(crawl, command) => match never {} }
-        }
-        None => working.await?,
-    };
-    let announced = announce(crawl, command, &exit).await;
-    let survey = if exit.reason == ExitReason::Finished { crawl.store.survey().await.ok() } else { None };
-    let losses = survey.and_then(|survey| losses::explain(survey.missing, survey.missing_letters));
-    losses.iter().for_each(|losses| error!("{losses}"));
-    exit.log();
-    if bounds.are_set() && exit.reason == ExitReason::Finished && losses.is_none() {
-        judge(bounds, &Status::take(crawl).await?)?;
-    }
-    Ok(losses.is_none() && announced)
-}
-
-/// Returns false if the command of `--on-finish` has failed.
-async fn announce(crawl: &Crawl, command: Option<&str>, exit: &Exit) -> bool {
-    let Some(command) = command.filter(|_| matches!(exit.reason, ExitReason::Finished | ExitReason::IdleTimeout))
-    else {
-        return true;
-    };
-    on_finish::run_if_due(crawl, command).await.inspect_err(|error| error!("{error:#}")).is_ok()
-}
-
-fn judge(bounds: &Bounds, status: &Status) -> Result<(), OutOfBounds> {
-    Some(bounds.missed_by(status)).filter(|missed| !missed.is_empty()).map_or(Ok(()), |missed| Err(OutOfBounds(missed)))
 }
 
 /// `leveret crawl`. Returns whether it finished, and took all of its input.
@@ -161,11 +128,12 @@ pub(crate) async fn carry_out(
             }
             std::future::pending().await
         };
+        let command = worker.on_finish.as_deref().filter(|_| feed.is_some());
         let crawled = tokio::select! {
-                    crawled = produce_and_work(crawl, job, feed.as_ref(), plan, &signal) => crawled?,
-        never = on_finish::watch(crawl, worker.on_finish.as_deref().unwrap_or_default()), if feed.is_some() && worker.on_finish.is_some() => match never {},
-                    never = remember => never,
-                };
+            crawled = produce_and_work(crawl, job, feed.as_ref(), plan, &signal) => crawled?,
+            never = on_finish::watch(crawl, command.unwrap_or_default()), if command.is_some() => match never {},
+            never = remember => never,
+        };
         let announced = announce(crawl, worker.on_finish.as_deref(), &crawled.exit).await;
         Ok((crawled, announced))
     });
@@ -190,36 +158,6 @@ async fn needs_new_run(crawl: &Crawl, plan: &Plan) -> Result<bool> {
         counted(survey.total_open(), "task")
     );
     Ok(is_other)
-}
-
-/// For a `crawl` with no seeds, parses the command line again over the options that the current run was crawled with.
-/// Also returns whether there were any.
-async fn recall(plain: Invocation) -> Result<(Invocation, bool)> {
-    let Command::Crawl { seeds, options: CrawlOptions { worker, .. } } = &plain.cli.command else {
-        return Ok((plain, false));
-    };
-    let is_bare = seeds.is_empty() && !is_fresh_folder(&plain.cli.global);
-    let earlier = is_bare.then(|| Remembered::load(plain.cli.global.name.as_deref())).transpose().map_err(usage)?;
-    let Some(earlier) = earlier.flatten() else { return Ok((plain, false)) };
-    let again = cli::parse(&plain.arguments, &earlier).map_err(usage)?;
-    let run =
-        with_crawl(&again.cli.global, Need::RedisToRead, async |crawl| Ok(crawl.store.survey().await?.run)).await?;
-    // A Redis that has lost its data knows of no run, while the broker still has that run's tasks.
-    if run != earlier.run && run != Run::default() {
-        return Ok((plain, false));
-    }
-    if let Some(key) = earlier.withheld.iter().find(|key| !plain.given.has(key) && !worker.change_rules) {
-        bail!(Usage(format!(
-            "the run of {} had --{key}, which is not kept because it may hold a secret; give it again, or pass \
-             --change-rules to go on without it",
-            earlier.run
-        )));
-    }
-    let options = earlier.shown(&plain.given);
-    if !options.is_empty() {
-        info!("resuming the run of {} with the options that it began with: {options}", earlier.run);
-    }
-    Ok((Invocation { given: plain.given.over(&earlier), ..again }, true))
 }
 
 fn show(Crawled { enqueued, exit, status }: &Crawled, output: &str, is_spider: bool, format: Format) -> Result<bool> {

@@ -21,7 +21,7 @@ use crate::request::Purpose;
 use crate::response::Cap;
 use crate::wire::Wire;
 
-pub(crate) struct LoginTab<'a> {
+pub(super) struct LoginTab<'a> {
     wire: &'a Wire,
     page: Target,
     fields: &'a Fields,
@@ -34,13 +34,13 @@ pub(crate) struct LoginTab<'a> {
 }
 
 impl<'a> LoginTab<'a> {
-    pub(crate) fn new(wire: &'a Wire, page: &Url, fields: &'a Fields, pause: Duration) -> Self {
+    pub(super) fn new(wire: &'a Wire, page: &Url, fields: &'a Fields, pause: Duration) -> Self {
         let (turn, waiting, was_refused, error) = Default::default();
         Self { wire, page: Target::new(page.clone(), None), fields, pause, turn, waiting, was_refused, error }
     }
 
     /// Returns the page afterwards, and its cookies.
-    pub(crate) async fn log_in(
+    pub(super) async fn log_in(
         &self,
         form: Option<String>,
         submit: Option<String>,
@@ -69,7 +69,7 @@ impl<'a> LoginTab<'a> {
     }
 
     /// The site has answered something that the page sent as it would a wrong password.
-    pub(crate) fn was_refused(&self) -> bool {
+    pub(super) fn was_refused(&self) -> bool {
         self.was_refused.load(Relaxed)
     }
 
