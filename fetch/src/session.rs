@@ -283,9 +283,10 @@ impl Visit<'_> {
     async fn renew(&self, ended: Option<&Session>) -> Result<Response, FetchError> {
         let shelf = self.jar.shelf(self.site).await?;
         let (mut tries, mut evidence) = (self.tries(&shelf), Evidence::None);
+        // Whoever logged in has died since, or Redis has gone back in time.
+        let is_left_over = self.session(&shelf).is_some_and(|session| session.is_on_trial);
         let session = match self.session(&shelf) {
-            // Whoever logged in has died since.
-            Some(session) if session.is_on_trial => session,
+            Some(session) if is_left_over => session,
             Some(session) if ended.is_none_or(|ended| ended.generation != session.generation) => {
                 return Err(FetchError::LoggingIn);
             }
@@ -313,6 +314,8 @@ impl Visit<'_> {
         let mut session = Some(Session { is_on_trial: false, ..session });
         match (&answer, evidence) {
             (Ok(Some(_)), _) if ended.is_some() => tries.unproven = 0,
+            // It may have ended of age, which says nothing about this page.
+            (Ok(None), _) if is_left_over => return self.save(None, &tries).await.and(Err(FetchError::LoggingIn)),
             (Ok(None), Evidence::Ended(path)) => {
                 warn!("{} seems to end the session; name it in the login's `logout`", self.url().path());
                 let is_own_path = path != self.url().path() && tries.exits.len() < MOST_EXITS;

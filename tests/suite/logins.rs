@@ -65,6 +65,26 @@ fn end_sessions(rig: &Rig) -> Vec<String> {
 }
 
 #[test]
+fn a_session_that_a_dead_worker_left_untried_and_that_has_ended_since_costs_no_page() {
+    let site = Site::new(1, |hit| match (hit.path.as_str(), hit.headers.get("cookie").map(String::as_str)) {
+        ("/login", _) if hit.method == "POST" => Reply::page().header("Set-Cookie", format!("session={}", hit.nth)),
+        ("/login", _) => Reply::html("<form><input name=password></form>"),
+        _ if hit.nth == 1 => Reply::page().after(60.0),
+        (_, Some("session=2") | None) => Reply::redirect("/login"),
+        _ => Reply::page(),
+    });
+    let (rig, login) = (Rig::shared(), site.url(0, "/login"));
+    rig.write("leveret.toml", format!("[hosts.'{}'.login]\nurl = '{login}'\nfields.password = 'x'", Site::address(0)));
+    rig.ok(&format!("enqueue {}", site.url(0, "/page")));
+    let first = rig.worker(MORTAL);
+    until("the new session is being tried", || site.pages().iter().any(|hit| hit.path == "/page"));
+    drop(first);
+    rig.ok(&format!("worker {MORTAL} --until-done"));
+    assert_eq!(column(&rig.ok("export --outcome all").lines(), "outcome"), ["fetched"]);
+    assert_eq!(site.pages().iter().filter(|hit| hit.method == "POST").count(), 2);
+}
+
+#[test]
 fn four_workers_log_in_to_django_once_and_renew_once_and_no_secret_is_left_anywhere() {
     let rig = Rig::shared();
     let Some(django) = Django::start(&rig) else { return };

@@ -70,6 +70,10 @@ pub(super) fn check(crawl: &Crawl) -> Findings {
             || start.elapsed() > seconds(30.0)
     });
 
+    let why = |url: &String| {
+        let letters = rig.run("failed list --json").lines();
+        letters.iter().filter(|letter| letter["url"] == *url).map(Value::to_string).collect::<String>()
+    };
     let ended: BTreeSet<String> = fetched.union(&failed).cloned().collect();
     let lost: Vec<&String> =
         good.difference(&fetched).chain(gone.difference(&failed)).chain(healing.difference(&ended)).collect();
@@ -80,7 +84,7 @@ pub(super) fn check(crawl: &Crawl) -> Findings {
         failed
             .difference(&gone)
             .filter(|url| !healing.contains(*url))
-            .map(|url| format!("wrongly dead-lettered {url}")),
+            .map(|url| format!("wrongly dead-lettered {url}: {}", why(url))),
     );
     let is_right = |page: &&Value| {
         let (url, item) = (page["url"].as_str().unwrap(), &page["items"][0]);
@@ -117,7 +121,12 @@ fn blame_repeats(crawl: &Crawl, hits: &[Hit], findings: &mut Findings) {
     findings.repeats = crawl.suffered.iter().map(|(fault, ..)| (*fault, 0)).collect();
     let mut earlier = HashMap::new();
     for hit in hits {
-        let Some(before) = earlier.insert(&hit.path, hit.at) else { continue };
+        let Some(mut before) = earlier.insert(&hit.path, hit.at) else { continue };
+        if hit.path.starts_with("/target/") {
+            // It was claimed when a redirect first led to it, and Redis may have lost that claim since.
+            let ways = hits.iter().filter(|way| way.path.starts_with("/via/") && way.number() == hit.number());
+            before = ways.map(|way| way.at).fold(before, Instant::min);
+        }
         if hit.nth == 2 && is_flaky(hit.number()) && hit.path.starts_with("/page/") {
             continue;
         }

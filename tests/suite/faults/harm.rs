@@ -185,7 +185,7 @@ impl Crawl {
                 self.workers[pick].signal(Signal::CONT);
             }
             WipeRedis => rig.redis(&["FLUSHALL"]),
-            EndSessions => self.door.lock().unwrap().session += 1,
+            EndSessions => self.door.lock().unwrap().end_sessions(),
             KillChildren => {
                 for worker in &self.workers {
                     ["chromium", "python"].into_iter().for_each(|name| worker.kill_children(name));

@@ -45,18 +45,32 @@ pub(super) fn detours(page: usize) -> impl Iterator<Item = String> {
 /// The last host is behind a login.
 #[derive(Default)]
 pub(super) struct Door {
-    pub session: usize,
+    logins: usize,
+    /// The cookies that have opened a page, and those that no longer do.
+    used: HashSet<String>,
+    ended: HashSet<String>,
     /// When requests were sent to the login instead of being served.
     pub turned_away: HashSet<Instant>,
 }
 
 impl Door {
+    /// Spares a session that has opened no page yet. A page that turns such a one away counts as closed to the account.
+    pub(super) fn end_sessions(&mut self) {
+        self.ended.extend(self.used.drain());
+    }
+
     fn answer(&mut self, hit: &Hit) -> Option<Reply> {
-        let cookie = format!("session={}", self.session);
-        match hit.path.as_str() {
-            "/login" if hit.method == "POST" => Some(Reply::page().header("Set-Cookie", cookie)),
-            "/login" => Some(Reply::html("<form><input name=password></form>")),
-            _ if hit.host != HOSTS - 1 || hit.headers.get("cookie") == Some(&cookie) => None,
+        match (hit.path.as_str(), hit.headers.get("cookie")) {
+            ("/login", _) if hit.method == "POST" => {
+                self.logins += 1;
+                Some(Reply::page().header("Set-Cookie", format!("session={}", self.logins)))
+            }
+            ("/login", _) => Some(Reply::html("<form><input name=password></form>")),
+            _ if hit.host != HOSTS - 1 => None,
+            (_, Some(cookie)) if !self.ended.contains(cookie) => {
+                self.used.insert(cookie.clone());
+                None
+            }
             _ => {
                 self.turned_away.insert(hit.at);
                 Some(Reply::redirect("/login"))
