@@ -283,9 +283,10 @@ impl Visit<'_> {
     async fn renew(&self, ended: Option<&Session>) -> Result<Response, FetchError> {
         let shelf = self.jar.shelf(self.site).await?;
         let (mut tries, mut evidence) = (self.tries(&shelf), Evidence::None);
+        let stored = self.session(&shelf);
         // Whoever logged in has died since, or Redis has gone back in time.
-        let is_left_over = self.session(&shelf).is_some_and(|session| session.is_on_trial);
-        let session = match self.session(&shelf) {
+        let is_left_over = stored.as_ref().is_some_and(|session| session.is_on_trial);
+        let session = match stored {
             Some(session) if is_left_over => session,
             Some(session) if ended.is_none_or(|ended| ended.generation != session.generation) => {
                 return Err(FetchError::LoggingIn);

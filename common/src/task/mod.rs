@@ -102,6 +102,11 @@ pub fn host_of(url: &Url) -> &str {
     url.host_str().unwrap_or_default().trim_end_matches('.')
 }
 
+/// Scheme, host and port, which is what a robots.txt binds and a connection serves.
+pub fn origin_of(url: &Url) -> String {
+    [url.scheme(), "://", &url[url::Position::BeforeHost..url::Position::BeforePath]].concat()
+}
+
 /// As in a browser, a password in a page's URL holds for its whole origin. A user's name alone is a mistyped mail
 /// address, and would make every page of the site a new one.
 pub fn inherit_user(url: &mut Url, page: &Url) {

@@ -20,9 +20,9 @@ use leveret_common::ByHost;
 use leveret_common::net::{Guard, Identity, Refused, Resolver, find_cause};
 use leveret_common::record::{Failure, Reason};
 use leveret_common::settings::SiteOptions;
-use leveret_common::task::{Task, host_of};
+use leveret_common::task::{Task, host_of, origin_of};
 use tokio::time::timeout;
-use url::{Position, Url};
+use url::Url;
 
 use self::connect::{Connection, Connector};
 use self::exchange::{Exchange, Unanswered};
@@ -182,8 +182,8 @@ impl Wire {
     /// Gets the head of the answer. A request that the server never took up is sent again, on a new connection.
     async fn head(&self, request: &Request<'_>, proxy: Option<&Proxy>) -> Result<(Exchange, Loan<'_>), FetchError> {
         let url = &request.target.url;
-        let origin = [url.scheme(), "://", &url[Position::BeforeHost..Position::BeforePath]].concat();
-        let ((mut loan, mut used), mut resent) = (self.pool.borrow((proxy.map(|proxy| proxy.number), origin)).await, 0);
+        let route = (proxy.map(|proxy| proxy.number), origin_of(url));
+        let ((mut loan, mut used), mut resent) = (self.pool.borrow(route).await, 0);
         loop {
             let may_be_stale = used.is_some();
             let connection = match used.take() {

@@ -10,7 +10,7 @@ use http::header::HeaderMap;
 use leveret_browser::{Answer, Asked, Kind, Network, Reply};
 use leveret_common::Locked;
 use leveret_common::record::{Captured, Failure, Reason};
-use leveret_common::task::host_of;
+use leveret_common::task::{host_of, origin_of};
 use leveret_common::text::{excerpt, without_user};
 use leveret_fetch::{FetchError, Fetcher, Part, Purpose, Request, Response, Target, answer_of, site_of};
 use serde_json::Value;
@@ -127,7 +127,7 @@ impl<'a> Parts<'a> {
     }
 
     async fn check_robots(&self, page: &Target) -> Result<(), Stop> {
-        let (origin, Outside { fetcher, robots, .. }) = (robots::origin(&page.url), self.outside);
+        let (origin, Outside { fetcher, robots, .. }) = (origin_of(&page.url), self.outside);
         let ((task, mut target), mut rules) = (robots::request(page), robots.load(&origin).await?);
         while rules.is_none() {
             let mut response = self.send(fetcher.prepare(&task, &target, Purpose::Robots)).await?;

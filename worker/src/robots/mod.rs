@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use leveret_common::Result;
 use leveret_common::record::{Failure, Reason};
 use leveret_common::store::Store;
-use leveret_common::task::Task;
+use leveret_common::task::{Task, origin_of};
 use leveret_fetch::{Cap, FetchError, Response, Target};
 use quick_cache::sync::Cache;
 use quick_cache::{OptionsBuilder, Weighter};
@@ -40,11 +40,6 @@ impl Weighter<String, Entry> for BySize {
         // The cache would not take an entry that fills most of it, and its origin would be read for every task.
         ((ENTRY_BYTES + origin.len() + rules.size()) as u64).min(CACHE_BYTES / 4)
     }
-}
-
-/// Scheme, host and port, which is what a robots.txt binds.
-pub(crate) fn origin(url: &Url) -> String {
-    [url.scheme(), "://", &url[url::Position::BeforeHost..url::Position::BeforePath]].concat()
 }
 
 impl Robots {
@@ -118,7 +113,7 @@ pub(crate) fn read(
 }
 
 pub(crate) fn disallowed(url: &Url) -> Failure {
-    Failure::new(Reason::Robots, format!("{}/robots.txt disallows {}", origin(url), url.path()))
+    Failure::new(Reason::Robots, format!("{}/robots.txt disallows {}", origin_of(url), url.path()))
 }
 
 /// Says of a failure that it was robots.txt, not the page, that could not be had.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use leveret_common::record::{Failure, Outcome, Reason};
 use leveret_common::store::FailedAttempt;
-use leveret_common::task::Token;
+use leveret_common::task::{Token, origin_of};
 use leveret_common::text::{excerpt, printable};
 use leveret_common::{Error, Result, crash};
 use tracing::{debug, warn};
@@ -14,7 +14,7 @@ use super::{Pipeline, Until, Verdict};
 use crate::gate::Lease;
 use crate::job::Job;
 use crate::stop::{Retry, Stop};
-use crate::{policy, robots, warnings};
+use crate::{policy, warnings};
 
 /// The wait of a task that this machine could not do.
 const LOCAL_WAIT: Duration = Duration::from_secs(4);
@@ -116,7 +116,7 @@ fn put_aside(job: &Job, lease: Option<Lease>, wait: Duration) -> Verdict {
 /// The lease is kept for the copy that comes back, so that no other copy starts the task afresh meanwhile.
 fn keep_lease(job: &Job, lease: Option<Lease>, wait: Duration) -> Verdict {
     if let Some(lease) = lease {
-        lease.keep_for(job.next_token, wait, job.stamp.robots_hop.as_ref().map(|_| robots::origin(&job.target.url)));
+        lease.keep_for(job.next_token, wait, job.stamp.robots_hop.as_ref().map(|_| origin_of(&job.target.url)));
     }
     Verdict::Defer(Until::Later(wait))
 }

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use leveret_common::record::{Failure, Reason};
 use leveret_common::revisit::Validators;
 use leveret_common::store::{Answer, Check, RobotsState};
-use leveret_common::task::host_of;
+use leveret_common::task::{host_of, origin_of};
 use leveret_common::{Result, crash};
 use leveret_fetch::{FetchError, Fetcher, Purpose, Request, Response};
 
@@ -75,7 +75,7 @@ impl Visitor {
     /// `rules` are those that this task has just fetched for its target.
     async fn claim(&self, job: &Job, has_lease: bool, mut rules: Option<Arc<RobotsRules>>) -> Result<Claimed> {
         let url = &job.target.url;
-        let origin = (url.has_host() && !self.options.page.ignore_robots).then(|| robots::origin(url));
+        let origin = (url.has_host() && !self.options.page.ignore_robots).then(|| origin_of(url));
         let (mut kept_place, mut ticket, group) = (None, job.stamp.ticket, self.group_of(url).await);
         loop {
             rules = rules.or_else(|| self.robots.get(origin.as_ref()?));

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use leveret_common::record::Failure;
 use leveret_common::store::{Answer, TOP_LINE};
-use leveret_common::task::{RobotsHop, Ticket, host_of};
+use leveret_common::task::{RobotsHop, Ticket, host_of, origin_of};
 use leveret_fetch::{FetchError, Purpose, Target};
 
 use super::Visitor;
@@ -34,7 +34,7 @@ impl Visitor {
             };
             job.has_sent |= matches!(read, Err(FetchError::Failed(_)));
             if let Some(rules) = read.map_err(|error| Stop::of_fetch(error.map(robots::blame), pause))? {
-                return Ok(self.robots.share(&robots::origin(&job.target.url), rules).await?);
+                return Ok(self.robots.share(&origin_of(&job.target.url), rules).await?);
             }
             drop(slot);
             slot = self.next_slot(job, &target, None).await?;
