@@ -192,7 +192,8 @@ async fn examine(global: &Global, plan: Result<Plan>, redis_holds_results: bool)
 }
 
 async fn steer(global: &Global, order: Steer, format: Format) -> Result<()> {
-    with_crawl(global, Need::Redis, async |crawl| operator::steer(crawl, order, format).await).await
+    let need = if order == Steer::Stop { Need::Redis } else { Need::Both };
+    with_crawl(global, need, async |crawl| operator::steer(crawl, order, format).await).await
 }
 
 async fn up(global: &Global, format: Format) -> Result<()> {

@@ -66,7 +66,12 @@ pub(crate) async fn with_crawl<T>(
     };
     let (result, endpoints) = match crawl.await {
         Ok((crawl, endpoints)) => {
-            let result = work(&crawl).await;
+            let result = match &services {
+                Some(services) => {
+                    tokio::select! { result = work(&crawl) => result, never = services.supervise(&programs) => match never {} }
+                }
+                None => work(&crawl).await,
+            };
             crawl.broker.close().await;
             (result, Some(endpoints).filter(|_| needs_broker && names_none(global)))
         }

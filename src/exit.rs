@@ -9,7 +9,7 @@ pub(crate) fn usage(error: anyhow::Error) -> anyhow::Error {
     Usage(format!("{error:#}")).into()
 }
 
-/// The crawl has finished outside `--min-items` or `--max-failed`.
+/// The crawl has finished with no page, or outside `--min-items` or `--max-failed`.
 #[derive(Debug, thiserror::Error)]
 #[error("{}", .0.join(", and "))]
 pub(crate) struct OutOfBounds(pub Vec<String>);

@@ -99,6 +99,7 @@ fn start(arguments: Vec<OsString>, handler: Option<Arc<dyn Handler>>, stop: Canc
     if let Some(flaw) = &invocation.flaw {
         tracing::warn!("{flaw:#}; this command needs only the crawl's name and services from the file");
     }
+    invocation.file.ignored_keys().iter().for_each(|warning| tracing::warn!("{warning}"));
     leveret_common::seed_random();
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     // The broker sets a producer's pace, and each further thread would only cost it memory.

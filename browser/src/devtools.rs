@@ -143,8 +143,16 @@ impl DevTools {
 }
 
 fn deliver(message: &[u8], state: &Mutex<State>) {
-    let Ok(Message { id, method, session_id, params, error }) = serde_json::from_slice(message) else { return };
-    let params = || params.and_then(|params| serde_json::from_str::<Value>(params.get()).ok()).unwrap_or_default();
+    // A page can put any bytes into what it posts, and Chromium passes them on as they are.
+    let message = String::from_utf8_lossy(message);
+    let Ok(Message { id, method, session_id, params, error }) = serde_json::from_str(&message) else { return };
+    let params = || {
+        params
+            .and_then(|params| {
+                serde_json::from_str::<Value>(&leveret_markup::without_lone_surrogates(params.get())).ok()
+            })
+            .unwrap_or_default()
+    };
     if let Some(id) = id {
         let Some(caller) = state.locked().calls.remove(&id) else { return };
         let _ = caller.send(error.map_or_else(|| Ok(params()), |error| Err(text(&error["message"]))));

@@ -152,25 +152,28 @@ impl<'a> Driver<'a> {
             Step::Press(key) => self.press(*key).await?,
             Step::Wait(selector) => return self.wait_for(selector).await,
             Step::LogIn { form, fields, submit } => {
-                let missing = loop {
-                    let missing = self.ask("fillLogin", json!([form, fields])).await?;
-                    if missing.is_null() || self.used() > ELEMENT_TIME {
-                        break missing;
+                let mut unsent = json!(Vec::from_iter(fields.keys()));
+                while unsent != json!([]) {
+                    let filled = self.ask("fillLogin", json!([form, fields, unsent])).await?;
+                    match filled.as_str() {
+                        Some(missing) if self.used() > ELEMENT_TIME => return Err(unmet(excerpt(missing))),
+                        Some(_) => sleep(TICK).await,
+                        None => unsent = self.submit_login(submit.as_deref()).await.map(|()| filled)?,
                     }
-                    sleep(TICK).await;
-                };
-                if let Some(missing) = missing.as_str() {
-                    return Err(unmet(excerpt(missing)));
-                }
-                // Its button may be enabled only once the page has seen the values.
-                self.settle(None).await?;
-                self.begin_step();
-                if self.ask("submitLogin", json!([submit])).await? != true {
-                    self.press(0).await?;
                 }
             }
         }
         self.settle(None).await.map(drop)
+    }
+
+    async fn submit_login(&self, button: Option<&str>) -> Result<(), Fault> {
+        // Its button may be enabled only once the page has seen the values.
+        self.settle(None).await?;
+        self.begin_step();
+        if self.ask("submitLogin", json!([button])).await? != true {
+            self.press(0).await?;
+        }
+        self.settle(None).await.map(|_| self.begin_step())
     }
 
     /// Waits for what an action has set off, and begins the time of the next.

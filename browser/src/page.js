@@ -182,19 +182,26 @@
       }
     },
 
-    /** Says what is missing, if anything is. @type {(form: string | null, fields: Record<string, string>) => string | null} */
-    fillLogin(form, fields) {
-      const within = form === null ? null : all(form)[0];
-      if (within === undefined) return '`form` matches nothing on it';
+    /**
+     * Returns the names of the fields that are still unsent, or says what is missing.
+     * @type {(form: string | null, fields: Record<string, string>, unsent: string[]) => string[] | string}
+     */
+    fillLogin(form, fields, unsent) {
+      const isFirst = unsent.length === Object.keys(fields).length, within = form === null ? null : all(form)[0];
+      if (within === undefined && isFirst) return '`form` matches nothing on it';
       const controls = all('input, select, textarea').filter(control => within?.contains(control) ?? true);
       const named = (/** @type {string} */ name) => ['name', 'id', 'type', 'autocomplete']
         .flatMap(key => controls.filter(control => control.getAttribute(key) === name))
         .sort((one, other) => Number(isUsable(other)) - Number(isUsable(one)))[0];
-      const missing = Object.keys(fields).find(name => !named(name));
-      if (missing) return `it has no \`${missing}\`, only [${controls.map(control => control.name || control.id).join(', ')}]`;
-      for (const [name, text] of Object.entries(fields)) fill(lastFilled = named(name), text);
-      lastFilled = Object.keys(fields).map(named).find(control => control.type === 'password') ?? lastFilled;
-      return null;
+      const shown = unsent.filter(name => named(name) && isUsable(named(name))), missing = unsent.find(name => !named(name));
+      // A page that asks for the name alone is the first of two.
+      const asksForPassword = controls.some(control => control.type === 'password' && isUsable(control));
+      const isStep = shown.length > 0 && shown.length < unsent.length && !(isFirst && asksForPassword);
+      if (missing && !isStep) return `it has no \`${missing}\`, only [${controls.map(control => control.name || control.id).join(', ')}]`;
+      const filled = isStep ? shown : unsent;
+      for (const name of filled) fill(lastFilled = named(name), fields[name]);
+      lastFilled = filled.map(named).find(control => control.type === 'password') ?? lastFilled;
+      return unsent.filter(name => !filled.includes(name));
     },
 
     /** A button that only might be the one is never clicked, since it might reset the password. Enter is left to try.
@@ -202,7 +209,7 @@
     submitLogin(named) {
       lastFilled?.focus();
       const controls = all(named ?? 'button, input[type=submit], input[type=button], [role=button], form a').filter(isUsable);
-      const says = (/** @type {any} */ one) => /^\W*(log ?(in|on)|sign ?in|submit|continue|go|ok)\W*$/i.test(one.textContent || one.value || '');
+      const says = (/** @type {any} */ one) => /^\W*(log ?(in|on)|sign ?in|submit|continue|next|go|ok)\W*$/i.test(one.textContent || one.value || '');
       const own = controls.filter(one => lastFilled?.form && one.form === lastFilled.form && one.type === 'submit');
       const after = controls.filter(one => lastFilled?.compareDocumentPosition(one) & Node.DOCUMENT_POSITION_FOLLOWING);
       const button = named === null ? own.find(says) ?? after.find(says) ?? own[0] ?? (after.length === 1 && after[0]) : controls[0];

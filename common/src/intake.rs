@@ -12,18 +12,15 @@ use futures_util::future::BoxFuture;
 use tracing::warn;
 use url::Url;
 
-use crate::broker::{LOOK_STEP, Message, Publisher, Queue, Route, Subscription};
-use crate::pack::{pack, unpack};
+use crate::broker::{Message, Publisher, Queue, Route};
+use crate::pack::pack;
 use crate::producing::Producing;
 use crate::progress::{self, Progress};
 use crate::record::Failure;
-use crate::store::{Edit, FailedAttempt, Known, LedgerKey, Mark, Store};
-use crate::task::{Run, Stamp, Task, Token, host_of};
+use crate::store::{Edit, FailedAttempt, Known, LedgerKey, Lettered, Mark, Sampled, Store};
+use crate::task::{Run, Stamp, Task, host_of};
 use crate::text::counted;
-use crate::{Crawl, Error, Result, crash};
-
-/// Workers may take the tasks that a look was waiting for.
-const PEEK_TIME: std::time::Duration = std::time::Duration::from_secs(3);
+use crate::{Crawl, Error, Result, clock, crash, waiting};
 
 /// A stamped task on its way in.
 #[derive(Clone)]
@@ -79,6 +76,9 @@ pub struct Sent {
     revisit: bool,
     packed: bool,
     offers: Vec<Offer>,
+    /// How many tasks were open before these, and where in the order of arrival these begin.
+    open: u64,
+    place: u64,
 }
 
 impl Intake {
@@ -134,14 +134,13 @@ impl Intake {
     }
 
     pub fn send(&self, run: Run, offers: Vec<Offer>) -> Sent {
-        let message =
-            |offer: &Offer| Message { route: Route::To(Queue::Ready(offer.level)), body: offer.task.to_json().into() };
+        let message = |offer: &Offer| Message::new(Route::To(Queue::Ready(offer.level)), offer.task.to_json());
         self.send_as(run, offers, false, |offers| offers.iter().map(message).collect())
     }
 
     /// Sends the offers in a few packs.
     pub fn send_packed(&self, run: Run, offers: Vec<Offer>) -> Sent {
-        let message = |body: Vec<u8>| Message { route: Route::To(Queue::Packed), body: body.into() };
+        let message = |body: Vec<u8>| Message::new(Route::To(Queue::Packed), body);
         self.send_as(run, offers, true, |offers| {
             pack(offers.iter().map(Offer::task)).into_iter().map(message).collect()
         })
@@ -158,15 +157,16 @@ impl Intake {
             stamp.cleared = stamp.cleared.max(self.heard.cleared.load(Relaxed));
         }
         let confirms = Box::pin(self.publisher.publish(messages(&offers)));
-        Sent { confirms, store: self.store.clone(), run, revisit: self.revisit, packed, offers }
+        let (open, place) = (self.backlog(), clock::now().timestamp_micros() as u64);
+        Sent { confirms, store: self.store.clone(), run, revisit: self.revisit, packed, offers, open, place }
     }
 
     /// Puts something that is no task straight into `failed_urls`, for an operator to see.
     pub async fn reject(&self, rejects: Vec<(Vec<u8>, Failure)>) -> Result<()> {
         let mut messages = Vec::new();
         for (body, failure) in rejects {
-            self.store.note_failure(None, Some(Token::of_message(&body)), &FailedAttempt::now(&failure, 0)).await?;
-            messages.push(Message { route: Route::To(Queue::Failed), body: body.into() });
+            self.store.note_failure(None, Some(Lettered::of_message(&body)), &FailedAttempt::now(&failure, 0)).await?;
+            messages.push(Message::new(Route::To(Queue::Failed), body));
         }
         self.publisher.publish(messages).await
     }
@@ -192,7 +192,9 @@ impl Sent {
     async fn mark(self) -> Result<u64> {
         let Some(first) = self.offers.first() else { return Ok(0) };
         crash::point("published", &first.task.url);
-        let marks = self.offers.iter().map(|offer| Mark {
+        let marks = self.offers.iter().zip(0..).map(|(offer, index)| Mark {
+            sample: waiting::pick(self.open + index)
+                .map(|weight| Sampled::new(&offer.task, offer.level, weight, self.place + index).to_json()),
             key: offer.key,
             unforced_key: offer.unforced_key,
             host: &offer.host,
@@ -250,6 +252,7 @@ pub async fn begin(crawl: &Crawl, fresh: bool) -> Result<(Run, Producing), Begin
             lock.release().await;
             return Ok((run, hold));
         }
+        Progress::Working if snapshot.survey.awaits_beat() => progress::AWAITS_BEAT.to_owned(),
         Progress::Working if snapshot.survey.producers > 0 => "a producer is at work".to_owned(),
         Progress::Working => format!("{} to go", counted(snapshot.unfinished().max(1), "task")),
         Progress::Doubtful(left) => format!("the ledger cannot tell for another {} s", left.as_secs() + 1),
@@ -260,34 +263,10 @@ pub async fn begin(crawl: &Crawl, fresh: bool) -> Result<(Run, Producing), Begin
 
 /// The run that waiting tasks belong to.
 async fn carried_run(crawl: &Crawl) -> Result<Option<Run>> {
-    let run = |task: Task| task.stamp.map(|stamp| stamp.run);
-    Ok(peek(crawl, 3).await?.into_iter().filter_map(|(_, task)| run(task)).max())
-}
-
-/// Copies of the next `most` tasks, each with the queue that it waits in.
-pub async fn peek(crawl: &Crawl, most: usize) -> Result<Vec<(Queue, Task)>> {
-    let mut tasks = Vec::new();
-    for (queue, count) in crawl.broker.depths().await?.occupied().collect::<Vec<_>>() {
-        if tasks.len() < most {
-            let head = head_of(crawl, queue, (most - tasks.len()).min(count as usize)).await?;
-            tasks.extend(head.into_iter().map(|(task, _)| (queue, task)));
-        }
+    let mut run = None;
+    for (queue, count) in crawl.broker.depths().await?.occupied().take(3).collect::<Vec<_>>() {
+        let head = waiting::head_of(crawl, queue, count.min(3) as usize).await?;
+        run = run.max(head.into_iter().filter_map(|(task, _)| Some(task.stamp?.run)).max());
     }
-    Ok(tasks)
-}
-
-/// Copies of the tasks in the first `wanted` messages of a queue. They stay where they are.
-pub async fn head_of(crawl: &Crawl, queue: Queue, wanted: usize) -> Result<Vec<(Task, Url)>> {
-    let (mut subscription, mut tasks, mut seen) = (Subscription::open(&crawl.broker, "look").await?, Vec::new(), 0);
-    while seen < wanted {
-        let held = subscription.look(queue, wanted - seen, PEEK_TIME).await?;
-        seen = if held.len() < (wanted - seen).min(LOOK_STEP) { wanted } else { seen + held.len() };
-        for delivery in held {
-            match queue {
-                Queue::Packed => tasks.extend(unpack(&delivery.body).unwrap_or_default()),
-                _ => tasks.extend(Task::from_message(&delivery.body)),
-            }
-        }
-    }
-    subscription.close().await.map(|()| tasks)
+    Ok(run)
 }

@@ -3,7 +3,8 @@
 //! - [`task`], [`fingerprint`], [`pack`] and [`record`]: what travels through a crawl. [`drops`]: what is taken out.
 //!   [`revisit`]: what one run leaves for the next.
 //! - [`broker`]: RabbitMQ, which holds every task. [`store`]: Redis, which holds the ledger, leases and gates.
-//! - [`Crawl`] joins the two; [`intake`], [`producing`], [`dead_letters`], [`progress`] and [`losses`] need both.
+//! - [`Crawl`] joins the two; [`intake`], [`producing`], [`dead_letters`], [`orders`], [`waiting`], [`progress`] and
+//!   [`losses`] need both. [`clock`] is Redis's time.
 //! - [`services`]: the private RabbitMQ and Redis. [`settings`]: options and the settings file; [`ByHost`]
 //!   holds what its hosts' tables set.
 //! - [`checkup`]: what `doctor` finds. [`retry`]: waiting for a service that is away. [`net`]: the address guard, TLS and S3.
@@ -11,6 +12,7 @@
 pub mod broker;
 mod by_host;
 pub mod checkup;
+pub mod clock;
 pub mod crash;
 mod crawl;
 pub mod dead_letters;
@@ -19,6 +21,7 @@ pub mod fingerprint;
 pub mod intake;
 pub mod losses;
 pub mod net;
+pub mod orders;
 pub mod pack;
 pub mod producing;
 pub mod progress;
@@ -31,6 +34,7 @@ pub mod settings;
 pub mod store;
 pub mod task;
 pub mod text;
+pub mod waiting;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

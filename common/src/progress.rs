@@ -10,6 +10,9 @@ use crate::{Crawl, Result};
 /// Workers report twice a second. One that takes much longer is dead or frozen, and may hold tasks.
 pub const REPORT_TIME: Duration = Duration::from_secs(2);
 
+pub const AWAITS_BEAT: &str =
+    "a tick of `leveret beat` was cut short, and the run lacks some of its seeds; start `leveret beat` again";
+
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
     pub survey: Survey,
@@ -95,7 +98,7 @@ pub async fn look(crawl: &Crawl) -> Result<(Snapshot, Progress)> {
     if first.is_quiet() && first.survey.run == Run::default() {
         return Ok((first, Progress::Unseeded));
     }
-    if !first.is_quiet() || first.survey.producers > 0 || !fresh_reports(crawl).await? {
+    if !first.is_quiet() || first.survey.producers + first.survey.open_ticks > 0 || !fresh_reports(crawl).await? {
         return Ok((first, Progress::Working));
     }
     let second = Snapshot::take(crawl).await?;

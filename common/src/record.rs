@@ -107,7 +107,7 @@ pub struct Record<'a> {
 pub struct Captured {
     pub url: String,
     pub status: u16,
-    pub json: Value,
+    pub json: Box<RawValue>,
 }
 
 /// A page's main text.
@@ -153,9 +153,15 @@ pub enum Reason {
     Login,
     Browser,
     Start,
+    Unreadable,
 }
 
-const NAMES: [(Reason, &str); 20] = [
+/// Whether a status may be different a moment later.
+pub fn is_transient(status: u16) -> bool {
+    matches!(status, 408 | 429 | 500..=599)
+}
+
+const NAMES: [(Reason, &str); 21] = [
     (Reason::Timeout, "timeout"),
     (Reason::Dns, "dns"),
     (Reason::Connect, "connect"),
@@ -176,9 +182,18 @@ const NAMES: [(Reason, &str); 20] = [
     (Reason::Login, "login"),
     (Reason::Browser, "browser"),
     (Reason::Start, "start"),
+    (Reason::Unreadable, "unreadable"),
 ];
 
 impl Reason {
+    /// Whether another try may end differently.
+    pub fn is_transient(self) -> bool {
+        match self {
+            Self::Http(status) => is_transient(status),
+            other => matches!(other, Self::Timeout | Self::Dns | Self::Connect | Self::Protocol),
+        }
+    }
+
     /// Every name but those of the form `http_404`.
     pub fn names() -> impl Iterator<Item = &'static str> {
         NAMES.iter().map(|(_, name)| *name)

@@ -40,6 +40,8 @@ pub struct Revisit {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scope: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub named: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub render: Option<Render>,
 }
 

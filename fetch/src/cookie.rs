@@ -1,11 +1,11 @@
 //! Cookies by RFC 6265, with the public suffix list: which are accepted, and which a request gets.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use chrono::Utc;
 use http::header::{COOKIE, HeaderMap, HeaderValue};
+use leveret_common::clock;
 use leveret_common::task::host_of;
 use serde::{Deserialize, Serialize};
 use url::Url;
@@ -56,7 +56,8 @@ pub(crate) fn is_secure(url: &Url) -> bool {
     url.scheme() == "https" || is_loopback || is_within(host, "localhost")
 }
 
-fn as_chars(bytes: &[u8]) -> String {
+/// A character for each byte.
+pub(crate) fn as_chars(bytes: &[u8]) -> String {
     encoding_rs::mem::decode_latin1(bytes.trim_ascii()).into_owned()
 }
 
@@ -66,26 +67,32 @@ impl Cookie {
         let (pair, attributes) = line.split_at(line.iter().position(|byte| *byte == b';').unwrap_or(line.len()));
         let (name, value) =
             pair.iter().position(|byte| *byte == b'=').map_or((&[][..], pair), |at| (&pair[..at], &pair[at + 1..]));
-        let attributes = cookie::Cookie::parse(format!("n=v{}", String::from_utf8_lossy(attributes))).ok()?;
-        let (host, now) = (host_of(url), Utc::now());
-        let named = attributes.domain().filter(|domain| !domain.is_empty()).map(str::to_ascii_lowercase);
+        let attributes = as_chars(attributes);
+        // The last of a name counts.
+        let all = |wanted: &'static str| {
+            let pairs = attributes.rsplit(';').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
+            pairs.filter(move |(name, _)| name.trim().eq_ignore_ascii_case(wanted)).map(|(_, value)| value.trim())
+        };
+        let (host, now) = (host_of(url), clock::now());
+        let named = all("domain").map(|domain| domain.trim_start_matches('.')).find(|domain| !domain.is_empty());
+        let named = named.map(str::to_ascii_lowercase);
         // A public suffix may be named only by the host of that very name, and then means that host alone.
         let domain = named.filter(|domain| domain != host || psl::domain_str(host).is_some() && !is_address(host));
         let is_allowed =
             domain.as_ref().is_none_or(|domain| is_within(host, domain) && is_within(domain, site_of(host)));
-        let secure = attributes.secure().unwrap_or(false);
+        let secure = all("secure").next().is_some();
         let folder =
             || url.path().rsplit_once('/').map(|(folder, _)| folder).filter(|folder| !folder.is_empty()).unwrap_or("/");
-        let by_age = attributes.max_age().map(|age| now.timestamp().saturating_add(age.whole_seconds()));
+        let by_age = all("max-age").find_map(|age| age.parse().ok()).map(|age| now.timestamp().saturating_add(age));
         let cookie = Self {
             name: as_chars(name),
             value: as_chars(value),
             host_only: domain.is_none(),
             domain: domain.unwrap_or_else(|| host.to_owned()),
-            path: attributes.path().filter(|path| path.starts_with('/')).unwrap_or_else(folder).to_owned(),
-            expires: by_age.or_else(|| Some(attributes.expires_datetime()?.unix_timestamp())),
+            path: all("path").next().filter(|path| path.starts_with('/')).unwrap_or_else(folder).to_owned(),
+            expires: by_age.or_else(|| all("expires").find_map(crate::date::parse)),
             created: now.timestamp_micros(),
-            http_only: attributes.http_only().unwrap_or(false),
+            http_only: all("httponly").next().is_some(),
             secure,
         };
         let fits = !pair.trim_ascii().is_empty() && pair.len() <= MOST_BYTES && cookie.path.len() <= MOST_BYTES / 4;
@@ -98,7 +105,7 @@ impl Cookie {
     }
 
     pub(crate) fn has_expired(&self) -> bool {
-        self.expires.is_some_and(|expires| expires <= Utc::now().timestamp())
+        self.expires.is_some_and(|expires| expires <= clock::now().timestamp())
     }
 
     fn is_for(&self, url: &Url) -> bool {
@@ -121,7 +128,7 @@ impl From<leveret_browser::Cookie> for Cookie {
             secure: cookie.secure,
             http_only: cookie.http_only,
             expires: (cookie.expires > 0.0).then_some(cookie.expires as i64),
-            created: Utc::now().timestamp_micros(),
+            created: clock::now().timestamp_micros(),
         }
     }
 }
@@ -157,6 +164,9 @@ impl Cookies {
                     path.display()
                 ),
             };
+            // wget writes the port too, which a cookie does not have.
+            let is_port = |port: &str| port.parse::<u16>().is_ok();
+            let domain = domain.rsplit_once(':').filter(|(_, port)| is_port(port)).map_or(domain, |(host, _)| host);
             cookies.push(Cookie {
                 name: as_chars(name.as_bytes()),
                 value: as_chars(cells.get(6).unwrap_or(&"").as_bytes()),
@@ -176,6 +186,19 @@ impl Cookies {
             );
         }
         Ok(cookies.into_iter().collect())
+    }
+
+    /// By the site that each belongs to.
+    pub(crate) fn by_site(self) -> HashMap<String, Self> {
+        let mut sites = HashMap::<String, Self>::new();
+        for (key, cookie) in self.0 {
+            sites.entry(site_of(&cookie.domain).to_owned()).or_default().0.insert(key, cookie);
+        }
+        sites
+    }
+
+    pub(crate) fn extend(&mut self, cookies: impl IntoIterator<Item = Cookie>) {
+        self.0.extend(cookies.into_iter().map(|cookie| (cookie.key(), cookie)));
     }
 
     pub(crate) fn for_browser(&self) -> Vec<leveret_browser::Cookie> {

@@ -22,30 +22,34 @@ pub enum FetchError {
     NoBrowser,
 }
 
-/// Why a request may never have been taken up.
-pub(crate) enum Unsent {
+/// Why a request that has failed may be worth sending again at once.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Hitch {
     /// The connection ended before any answer.
     Closed,
     /// An HTTP/2 server has said that it did nothing.
     Refused,
+    /// An HTTP/2 server has done nothing, and asks for HTTP/1.1.
+    WantsHttp1,
+    /// Its answer breaks the rules of HTTP/2, which are stricter than those of HTTP/1.1.
+    BadHttp2,
 }
 
-impl Unsent {
-    pub(crate) fn of(error: &hyper::Error) -> Option<Self> {
+impl Hitch {
+    pub(crate) fn of(error: &reqwest::Error) -> Option<Self> {
         use io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
-        let is_refusal = |h2: &h2::Error| {
-            h2.is_remote()
-                && (h2.reason() == Some(h2::Reason::REFUSED_STREAM)
-                    || h2.is_go_away() && h2.reason() == Some(h2::Reason::NO_ERROR))
-        };
+        let h2 = find_cause::<h2::Error>(error);
         let is_end =
             |io: &io::Error| matches!(io.kind(), BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof);
-        let is_closed = error.is_incomplete_message()
-            || error.is_canceled()
-            || find_cause::<io::Error>(error).or_else(|| find_cause::<h2::Error>(error)?.get_io()).is_some_and(is_end);
-        match find_cause::<h2::Error>(error) {
-            Some(h2) if is_refusal(h2) => Some(Self::Refused),
-            _ => is_closed.then_some(Self::Closed),
+        let is_closed = find_cause::<hyper::Error>(error)
+            .is_some_and(|error| error.is_incomplete_message() || error.is_canceled())
+            || find_cause::<io::Error>(error).or_else(|| h2?.get_io()).is_some_and(is_end);
+        match h2.and_then(|h2| Some((h2.reason()?, h2))) {
+            Some((h2::Reason::REFUSED_STREAM, h2)) if h2.is_remote() => Some(Self::Refused),
+            Some((h2::Reason::NO_ERROR, h2)) if h2.is_remote() && h2.is_go_away() => Some(Self::Refused),
+            Some((h2::Reason::HTTP_1_1_REQUIRED, _)) => Some(Self::WantsHttp1),
+            Some((h2::Reason::PROTOCOL_ERROR, _)) => Some(Self::BadHttp2),
+            _ => (is_closed && !error.is_connect()).then_some(Self::Closed),
         }
     }
 }
@@ -92,14 +96,6 @@ impl FetchError {
         if let Self::Failed(failure) = self { Self::Failed(reword(failure)) } else { self }
     }
 
-    pub(crate) fn of_connecting(error: &(dyn Error + 'static)) -> Self {
-        classify(error, true)
-    }
-
-    pub(crate) fn of_exchange(error: &hyper::Error) -> Self {
-        classify(error, false)
-    }
-
     pub fn spool(error: io::Error) -> Self {
         let may_pass = matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE));
         (if may_pass { Self::Local } else { Self::Fatal })(no_temporary_folder(&error))
@@ -112,8 +108,14 @@ impl From<Failure> for FetchError {
     }
 }
 
-/// `is_connecting` is true until the connection is ready for a request.
-fn classify(error: &(dyn Error + 'static), is_connecting: bool) -> FetchError {
+impl From<reqwest::Error> for FetchError {
+    fn from(error: reqwest::Error) -> Self {
+        classify(&error)
+    }
+}
+
+fn classify(failed: &reqwest::Error) -> FetchError {
+    let (error, is_connecting): (&(dyn Error + 'static), _) = (failed, failed.is_connect());
     let causes = || std::iter::successors(Some(error), |error| (*error).source());
     let io_errors = || causes().filter_map(|cause| cause.downcast_ref::<io::Error>());
     if let Some(errno @ (Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM)) =
@@ -132,10 +134,13 @@ fn classify(error: &(dyn Error + 'static), is_connecting: bool) -> FetchError {
         find_cause(error).filter(|tls| is_connecting || matches!(tls, rustls::Error::AlertReceived(_)))
     {
         Failure::new(Reason::Tls, explain_tls(tls))
-    } else if error.is::<http::Error>() {
+    } else if failed.is_builder() {
         Failure::new(Reason::InvalidTask, root)
-    } else if io_errors().any(|io| io.kind() == io::ErrorKind::TimedOut) {
-        Failure::new(Reason::Timeout, root)
+    } else if failed.is_timeout() {
+        Failure::new(
+            Reason::Timeout,
+            if is_connecting { "no connection in time; see --timeout".to_owned() } else { root },
+        )
     } else {
         Failure::new(if is_connecting { Reason::Connect } else { Reason::Protocol }, root)
     })

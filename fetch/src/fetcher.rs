@@ -16,8 +16,8 @@ use crate::hosts::HostTables;
 use crate::part::Part;
 use crate::redirect::Target;
 use crate::request::{Hook, Purpose, Request};
-use crate::response::{Cap, Response};
-use crate::session::Sessions;
+use crate::response::{Cap, Response, SessionId};
+use crate::session::{Host, Sessions};
 use crate::wire::Wire;
 
 pub struct Fetcher {
@@ -106,6 +106,17 @@ impl Fetcher {
         } else {
             self.wire.send(request).await
         }
+    }
+
+    /// Waits until the login that an answer was given to is known to have outlived that. If it returns false, the page
+    /// may be a stranger's, and must be fetched again.
+    pub async fn confirm(&self, session: &SessionId, host: &dyn Host) -> Result<bool, FetchError> {
+        self.sessions.confirm(&self.wire, session, host).await
+    }
+
+    /// The `User-Agent` that the task's request to `url` has.
+    pub fn user_agent<'a>(&'a self, task: &'a Task, url: &Url) -> &'a str {
+        self.wire.headers.user_agent(task, leveret_common::task::host_of(url))
     }
 
     /// Like [`Fetcher::get`], for a caller that has no queue in which to wait for another's login.

@@ -10,8 +10,14 @@ use url::{Position, Url};
 use crate::redirect::Target;
 
 /// These say who asks and in what form, and hold no secret.
-const HARMLESS: [HeaderName; 4] =
-    [header::USER_AGENT, header::ACCEPT, header::ACCEPT_LANGUAGE, header::ACCEPT_ENCODING];
+const HARMLESS: [HeaderName; 6] = [
+    header::USER_AGENT,
+    header::FROM,
+    header::CACHE_CONTROL,
+    header::ACCEPT,
+    header::ACCEPT_LANGUAGE,
+    header::ACCEPT_ENCODING,
+];
 
 pub(crate) struct Headers {
     defaults: HeaderMap,
@@ -44,6 +50,15 @@ impl Headers {
         })
     }
 
+    /// The `User-Agent` that a task's request to `host` has.
+    pub(crate) fn user_agent<'a>(&'a self, task: &'a Task, host: &str) -> &'a str {
+        let own = task.headers.iter().find(|(name, _)| name.eq_ignore_ascii_case("user-agent"));
+        let mut maps = self.by_host.of(host).into_iter().chain([&self.given, &self.defaults]);
+        own.map(|(_, agent)| agent.as_str())
+            .or_else(|| maps.find_map(|map| map.get(header::USER_AGENT))?.to_str().ok())
+            .unwrap_or_default()
+    }
+
     /// The task's headers beat its host's, which beat `--header`.
     pub(crate) fn of(&self, task: &Task, target: &Target) -> HeaderMap {
         let mut headers = self.defaults.clone();
@@ -54,7 +69,7 @@ impl Headers {
             }
         };
         let at_home = target.is_at_home();
-        self.given.iter().for_each(|(name, value)| add(name, value, at_home));
+        self.given.iter().for_each(|(name, value)| add(name, value, target.is_named()));
         let hosts = self.by_host.of(host_of(&target.url)).into_iter().flatten();
         hosts.for_each(|(name, value)| add(name, value, target.may_have_secrets(task)));
         let tasks = task.headers.iter().filter_map(|(name, value)| header(name, value).ok());

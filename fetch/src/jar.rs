@@ -1,7 +1,7 @@
 //! The cookie jar. Each site has a shelf: its cookies, and the state of its logins. Redis holds the shelves for the
 //! fleet, and a worker asks before each request whether its copy is still current.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use http::header::SET_COOKIE;
@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use url::Url;
 
-use crate::cookie::{Cookie, Cookies, site_of};
+use crate::cookie::{Cookie, Cookies};
 use crate::response::Response;
 
 const CACHED_SITES: usize = 2048;
@@ -26,7 +26,7 @@ pub(crate) struct Jar {
     store: Option<Store>,
     shelves: Cache<String, Arc<Shelf>>,
     /// From `--cookies`. They lie under the shelves, so a Redis that has lost its data starts from them again.
-    first: Cookies,
+    first: HashMap<String, Cookies>,
     /// Another file starts another jar, or what a site has since replaced would hide its fresh cookies.
     label: String,
 }
@@ -68,19 +68,24 @@ impl Jar {
     pub(crate) fn new(first: Cookies) -> Self {
         let digest = Fingerprint::digest(&[json(&first.0).as_bytes()]).to_string();
         let label = if first.0.is_empty() { String::new() } else { format!(":{}", &digest[..8]) };
-        Self { store: None, shelves: Cache::new(CACHED_SITES), first, label }
+        Self { store: None, shelves: Cache::new(CACHED_SITES), first: first.by_site(), label }
     }
 
     pub(crate) fn share(&mut self, store: Store) {
         self.store = Some(store);
     }
 
-    pub(crate) fn first(&self) -> &Cookies {
-        &self.first
+    /// Those of `--cookies` that belong to these sites.
+    pub(crate) fn first<'s>(&self, sites: impl IntoIterator<Item = &'s str>) -> Cookies {
+        sites
+            .into_iter()
+            .filter_map(|site| self.first.get(site))
+            .flat_map(|cookies| cookies.0.values().cloned())
+            .collect()
     }
 
     fn shelve(&self, site: &str, version: String, fields: BTreeMap<String, String>) -> Arc<Shelf> {
-        let first = self.first.0.values().filter(|cookie| site_of(&cookie.domain) == site).cloned();
+        let first = self.first([site]).0.into_values();
         let stored = fields
             .iter()
             .filter(|(name, _)| name.contains(';'))
@@ -119,7 +124,8 @@ impl Jar {
             let cookie = Cookie { created: old.map_or(cookie.created, |old| old.created), ..cookie };
             let is_same = |old: &Cookie| {
                 let ends_alike = old.expires.zip(cookie.expires).is_some_and(|(old, new)| {
-                    old.abs_diff(new) < SAME_END && new - chrono::Utc::now().timestamp() > 10 * SAME_END as i64
+                    old.abs_diff(new) < SAME_END
+                        && new - leveret_common::clock::now().timestamp() > 10 * SAME_END as i64
                 });
                 *old == Cookie { expires: if ends_alike { old.expires } else { cookie.expires }, ..cookie.clone() }
             };
@@ -129,7 +135,10 @@ impl Jar {
             }
         }
         // One from the file must be hidden by an expired cookie, since it cannot be removed.
-        kept.retain(|key, _| !self.first.0.contains_key(key));
+        let is_from_file = |key: &String, cookie: &Cookie| {
+            self.first.get(crate::cookie::site_of(&cookie.domain)).is_some_and(|first| first.0.contains_key(key))
+        };
+        kept.retain(|key, cookie| !is_from_file(key, cookie));
         let (expired, mut live): (Vec<_>, Vec<_>) = kept.into_iter().partition(|(_, cookie)| cookie.has_expired());
         live.sort_by_key(|(_, cookie)| std::cmp::Reverse(cookie.created));
         for (key, _) in expired.into_iter().chain(live.into_iter().skip(COOKIES_A_SITE)) {

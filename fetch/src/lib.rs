@@ -2,13 +2,15 @@
 //!
 //! - `fetcher` sends one request as a browser would. Redirects are the caller's to follow, with `redirect`, because each
 //!   hop must pass the guard, robots.txt and the gate.
-//! - `wire` is one exchange, on a pool of connections and through `proxies`, with the `headers` that `hosts` and the options give.
+//!   `pointers` finds the refresh and the canonical URL of a page.
+//! - `wire` is one exchange through reqwest and `proxies`, with the `headers` that `hosts` and the options give.
 //! - `session` keeps the fleet logged in: `login` submits a `form`, and the `jar` holds each `cookie`.
 //! - `part` is a request that a page makes in the browser.
 //! - `request`, `response`, `spool`, `codings` and `errors` are what goes out and what comes back.
 
 mod codings;
 mod cookie;
+mod date;
 mod errors;
 mod fetcher;
 mod form;
@@ -17,6 +19,7 @@ mod hosts;
 mod jar;
 mod login;
 mod part;
+mod pointers;
 mod proxies;
 mod redirect;
 mod refusals;
@@ -33,5 +36,6 @@ pub use hosts::HostTables;
 pub use part::{Part, answer_of};
 pub use redirect::Target;
 pub use request::{Hook, Purpose, Request, Wishes};
-pub use response::{Cap, Response};
+pub use response::{Cap, Response, SessionId};
+pub use session::Host;
 pub use spool::Spool;

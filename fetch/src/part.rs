@@ -13,7 +13,7 @@ use crate::response::Response;
 use crate::wire::Wire;
 
 /// The client has its own.
-const NOT_SENT: [&str; 6] = ["accept-encoding", "connection", "content-length", "host", "user-agent", "sec-ch-ua"];
+const NOT_SENT: [&str; 5] = ["accept-encoding", "connection", "content-length", "host", "user-agent"];
 /// The body is whole and decoded, and is shown, never saved.
 const NOT_SHOWN: [&str; 4] = ["content-encoding", "content-length", "transfer-encoding", "content-disposition"];
 
@@ -31,8 +31,10 @@ impl Part {
         inherit_user(&mut url, &page.url);
         let is_link = kind == Kind::Navigation && method == "GET";
         let is_foreign = !is_link && site_of(host_of(&url)) != site_of(host_of(&page.url));
-        let is_sent =
-            |(name, _): &(String, String)| !NOT_SENT.iter().any(|own| name.to_ascii_lowercase().starts_with(own));
+        let is_sent = |(name, _): &(String, String)| {
+            let name = name.to_ascii_lowercase();
+            !NOT_SENT.contains(&name.as_str()) && !name.starts_with("sec-ch-ua")
+        };
         let headers = headers.into_iter().filter(is_sent).filter_map(|(name, value)| header(&name, &value).ok());
         let mut task = Task { method: Some(method), headers: task.headers.clone(), ..Task::new(url.as_str()) };
         task.headers.retain(|name, _| !name.eq_ignore_ascii_case("content-type"));
@@ -59,7 +61,7 @@ impl Part {
 }
 
 /// The response has been decoded.
-pub fn answer_of(response: &Response) -> Result<Answer, FetchError> {
+pub fn answer_of(response: &Response, url: &url::Url) -> Result<Answer, FetchError> {
     let body = response.body.shared().map_err(FetchError::spool)?;
     let shown = response.headers.iter().filter(|(name, _)| !NOT_SHOWN.contains(&name.as_str()));
     let headers = shown.chain(response.jarred.iter().map(|value| (&SET_COOKIE, value))).map(|(name, value)| {
@@ -67,8 +69,12 @@ pub fn answer_of(response: &Response) -> Result<Answer, FetchError> {
         // Chromium would guess otherwise than a page that is not rendered is read.
         let is_unnamed =
             name == CONTENT_TYPE && value.starts_with("text/") && !value.to_ascii_lowercase().contains("charset");
-        if is_unnamed && !body.is_ascii() && str::from_utf8(&body).is_ok() {
-            value += "; charset=utf-8";
+        if is_unnamed && !body.is_ascii() {
+            let document = response.document(url, &body);
+            // A script or a style sheet that is not UTF-8 is in its page's encoding.
+            if document.media == leveret_markup::Media::Html || document.encoding() == encoding_rs::UTF_8 {
+                value += &format!("; charset={}", document.encoding().name());
+            }
         }
         // Such a page would stop our own timers too.
         if name == "content-security-policy" && value.contains("sandbox") && !value.contains("allow-scripts") {

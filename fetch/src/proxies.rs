@@ -6,11 +6,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use hyper_util::client::proxy::matcher::Matcher;
 use leveret_common::ByHost;
 use leveret_common::Locked;
 use leveret_common::record::{Failure, Reason};
 use leveret_common::settings::ProxyMode;
-use leveret_common::task::host_of;
+use leveret_common::task::{host_of, origin_of};
 use leveret_common::text::without_password;
 use tokio::net::TcpStream;
 use tracing::warn;
@@ -24,6 +25,10 @@ const PROBE_TIME: Duration = Duration::from_secs(3);
 pub(crate) struct Proxies {
     shared: Vec<Proxy>,
     by_host: ByHost<Proxy>,
+    /// For http and for https, from the environment. They count only where the options name none.
+    ambient: [Option<Proxy>; 2],
+    /// It lets through the hosts that `no_proxy` names.
+    exempting: Matcher,
     mode: ProxyMode,
     next: AtomicUsize,
 }
@@ -41,17 +46,38 @@ impl Proxies {
     pub(crate) fn new(shared: &[String], by_host: ByHost<String>, mode: ProxyMode) -> Result<Self> {
         let own =
             by_host.into_iter().zip(shared.len()..).map(|((host, url), number)| Ok((host, Proxy::new(&url, number)?)));
+        let by_host: ByHost<Proxy> = own.collect::<Result<_>>()?;
+        let ambient = |name: &str, number: usize| {
+            let (name, url) = variable(name).or_else(|| variable("all_proxy")).filter(|_| shared.is_empty())?;
+            Some(Proxy::new(&url, shared.len() + by_host.len() + number).with_context(|| format!("cannot use ${name}")))
+        };
+        let exempt = variable("no_proxy").unwrap_or_default().1;
+        let is_off = exempt.split(',').any(|host| host.trim() == "*");
+        let ambient = if is_off {
+            [None, None]
+        } else {
+            [ambient("http_proxy", 0).transpose()?, ambient("https_proxy", 1).transpose()?]
+        };
         Ok(Self {
-            by_host: own.collect::<Result<_>>()?,
+            ambient,
+            exempting: Matcher::builder().all("http://proxy").no(exempt).build(),
+            by_host,
             shared: shared.iter().zip(0..).map(|(url, number)| Proxy::new(url, number)).collect::<Result<_>>()?,
             mode,
             next: AtomicUsize::new(0),
         })
     }
 
+    fn ambient(&self, url: &Url) -> Option<&Proxy> {
+        let is_exempt = || origin_of(url).parse().is_ok_and(|origin| self.exempting.intercept(&origin).is_none());
+        self.ambient[usize::from(url.scheme() == "https")].as_ref().filter(|_| !is_exempt())
+    }
+
     /// A request never goes out directly because its proxies are resting.
-    pub(crate) fn choose(&self, host: &str) -> Result<Option<&Proxy>, FetchError> {
-        let all = self.by_host.of(host).map_or(self.shared.as_slice(), std::slice::from_ref);
+    pub(crate) fn choose(&self, url: &Url) -> Result<Option<&Proxy>, FetchError> {
+        let host = host_of(url);
+        let all =
+            self.by_host.of(host).or_else(|| self.ambient(url)).map_or(self.shared.as_slice(), std::slice::from_ref);
         if all.is_empty() {
             return Ok(None);
         }
@@ -82,9 +108,18 @@ impl Proxies {
         }
         let is_lasting =
             standings.iter().all(|standing| matches!(standing, Standing::RefusesAll(time) if *time >= REST));
-        let cause = format!("{refuses} to every request; correct the user and the password in --proxy");
+        let cause = format!(
+            "{refuses} to every request; correct the user and the password in --proxy, or in the environment's proxy"
+        );
         if is_lasting { FetchError::Fatal(cause) } else { FetchError::Local(cause) }
     }
+}
+
+/// The name and the value of a variable that is not empty, in lower case or else in upper.
+fn variable(name: &str) -> Option<(String, String)> {
+    let value =
+        |name: String| std::env::var(&name).ok().filter(|value| !value.trim().is_empty()).map(|value| (name, value));
+    value(name.to_owned()).or_else(|| value(name.to_uppercase()))
 }
 
 impl Proxy {

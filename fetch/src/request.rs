@@ -21,6 +21,8 @@ pub struct Request<'a> {
     pub(crate) is_foreign: bool,
     /// The task's run, and when failures had last been cleared for it. A later one gives a refused login another chance.
     pub epoch: (Run, u64),
+    /// The session has ended more than once while this task was under way, so the task may be what ends it.
+    pub may_log_out: bool,
     pub wishes: Option<&'a Wishes>,
 }
 
@@ -57,7 +59,7 @@ impl Request<'_> {
     }
 
     pub fn body(&self) -> &[u8] {
-        if self.body.is_empty() { self.target.body(self.task).as_bytes() } else { self.body }
+        if self.body.is_empty() || self.target.hop.as_get { self.target.body(self.task).as_bytes() } else { self.body }
     }
 }
 

@@ -2,20 +2,33 @@
 
 use std::cell::RefCell;
 use std::io::Write;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use http::header::{HeaderMap, HeaderValue};
 use leveret_common::record::{Failure, Reason};
 
-use crate::codings;
+use leveret_common::task::Run;
+use leveret_markup::Document;
+use url::Url;
+
 use crate::errors::FetchError;
+
 use crate::spool::Spool;
+use crate::{codings, date};
 
 /// What to do with a body that is longer than the limit.
 #[derive(Clone, Copy)]
 pub enum Cap {
     Refuse(u64),
     Cut(u64),
+}
+
+/// Says which login an answer was given to.
+#[derive(Clone)]
+pub struct SessionId {
+    pub(crate) host: String,
+    pub(crate) generation: String,
+    pub(crate) epoch: (Run, u64),
 }
 
 pub struct Response {
@@ -30,6 +43,8 @@ pub struct Response {
     pub robots_tag: Option<String>,
     /// The `Set-Cookie` headers that the jar has taken out, which only the page itself may still see.
     pub(crate) jarred: Vec<HeaderValue>,
+    /// The login that it was asked for under. It is a member's page only if that is confirmed afterwards.
+    pub session: Option<SessionId>,
 }
 
 pub(crate) fn too_large(limit: u64) -> Failure {
@@ -38,8 +53,16 @@ pub(crate) fn too_large(limit: u64) -> Failure {
 
 impl Response {
     pub fn new(status: u16, headers: HeaderMap, body: Spool) -> Self {
-        let mut response =
-            Self { status, headers, body, cut_by: None, took: Duration::ZERO, robots_tag: None, jarred: Vec::new() };
+        let mut response = Self {
+            status,
+            headers,
+            body,
+            cut_by: None,
+            took: Duration::ZERO,
+            robots_tag: None,
+            jarred: Vec::new(),
+            session: None,
+        };
         response.robots_tag = response.joined("x-robots-tag", "\n");
         response
     }
@@ -112,12 +135,24 @@ impl Response {
         Ok(Some(decoded))
     }
 
-    /// The start of the body, for a look at a login's pages.
-    pub(crate) fn text(&self) -> Result<String, FetchError> {
+    /// `body` is this response's, or the start of that.
+    pub fn document<'a>(&self, url: &'a Url, body: &'a [u8]) -> Document<'a> {
+        Document::new(url, self.header("content-type"), body)
+    }
+
+    /// Looks at the start of the body, which stays as it was sent.
+    pub(crate) fn peek<T>(&self, url: &Url, look: impl FnOnce(&Document) -> T) -> Result<T, FetchError> {
         const MOST: u64 = 4 * 1024 * 1024;
         let decoded = self.decoded(Cap::Cut(MOST))?;
         let bytes = decoded.as_ref().unwrap_or(&self.body).start(MOST).map_err(FetchError::spool)?;
-        Ok(String::from_utf8_lossy(&bytes).into_owned())
+        Ok(look(&self.document(url, &bytes)))
+    }
+
+    /// Where it redirects to. Servers send raw bytes here, in whatever encoding their own paths have.
+    pub(crate) fn location(&self) -> Option<String> {
+        let location = self.headers.get("location").filter(|_| matches!(self.status, 301..=303 | 307 | 308))?;
+        let escape = |byte: &u8| if byte.is_ascii() { char::from(*byte).to_string() } else { format!("%{byte:02X}") };
+        Some(location.as_bytes().iter().map(escape).collect())
     }
 
     /// How long the host asks to be left alone: zero if it does not say.
@@ -126,9 +161,8 @@ impl Response {
         let seconds = value.parse::<f64>().ok().filter(|seconds| *seconds >= 0.0);
         let seconds = seconds.map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or(most));
         // A date is on the host's clock, which may be wrong, so it counts from the host's own `Date`.
-        let now =
-            self.header("date").and_then(|date| httpdate::parse_http_date(date).ok()).unwrap_or_else(SystemTime::now);
-        let date = || httpdate::parse_http_date(value).ok()?.duration_since(now).ok();
+        let now = self.header("date").and_then(date::parse).unwrap_or_else(|| leveret_common::clock::now().timestamp());
+        let date = || Some(Duration::from_secs((date::parse(value)? - now).try_into().ok()?));
         seconds.or_else(date).unwrap_or_default().min(most)
     }
 

@@ -70,6 +70,8 @@ pub(crate) struct Draft<'s> {
     pub strings: String,
     /// Each `<template>` and its content.
     pub templates: FxHashMap<u32, u32>,
+    /// Each control that was read while a form was open, and that form.
+    pub form_owners: Vec<(u32, u32)>,
     long_names: FxHashSet<LocalName>,
     is_too_deep: bool,
     most_bytes: usize,
@@ -85,6 +87,7 @@ impl<'s> Draft<'s> {
             attributes: Vec::new(),
             strings,
             templates: FxHashMap::default(),
+            form_owners: Vec::new(),
             long_names: FxHashSet::default(),
             is_too_deep: false,
             most_bytes: most_bytes.min(MAX_BYTES),
@@ -202,10 +205,14 @@ impl<'s> Draft<'s> {
             self.copy(content, &mut tree);
             done += 1;
         }
+        let placed = |node: u32| self.nodes[node as usize].last;
+        tree.form_owners = self.form_owners.iter().map(|(control, form)| (placed(*control), placed(*form))).collect();
+        tree.form_owners.sort_unstable();
         Tree { attributes: self.attributes, strings: self.strings, ..tree }
     }
 
-    /// Writes a document out in order, and joins text nodes that have come to be neighbours.
+    /// Writes a document out in order, and joins text nodes that have come to be neighbours. Afterwards each node's
+    /// `last` is its place in the tree.
     fn copy(&mut self, root: u32, tree: &mut Tree) {
         let (mut from, mut parent, mut previous) = (root, NONE, NONE);
         loop {
@@ -219,7 +226,7 @@ impl<'s> Draft<'s> {
                 let is_preformatted = name == local_name!("pre") || parent != NONE && tree.at(parent).is_preformatted;
                 let text = tree.text.len() as u32;
                 tree.nodes.push(Data { name, is_preformatted, parent, previous, end: to + 1, text, ..linked.data });
-                previous = to;
+                (previous, linked.last) = (to, to);
             }
             if is_text {
                 tree.text.push_str(&self.strings[linked.data.span.range()]);

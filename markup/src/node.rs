@@ -91,6 +91,13 @@ impl<'t> Node<'t> {
         (parent != NONE).then(|| self.tree.node(parent))
     }
 
+    /// The form that was open when the parser read this control. After `<table><form>` that is not its ancestor.
+    pub fn parsed_form(self) -> Option<Self> {
+        let owners = &self.tree.form_owners;
+        let form = owners[owners.binary_search_by_key(&self.place.node, |(control, _)| *control).ok()?].1;
+        (form != NONE).then(|| self.tree.node(form)).filter(|form| form.is("form"))
+    }
+
     pub fn children(self) -> impl Iterator<Item = Self> {
         let present = |node: u32| (node != NONE).then_some(node);
         successors(self.inside().next(), move |node| present(self.tree.next_sibling(*node)))

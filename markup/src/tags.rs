@@ -36,6 +36,11 @@ impl<'a> Tag<'a> {
     pub fn attribute(&self, name: &str) -> Option<&'a [u8]> {
         self.pairs().find(|(key, _)| key.eq_ignore_ascii_case(name.as_bytes())).map(|(_, value)| value)
     }
+
+    /// An attribute with its character references undone. The markup must be decoded text.
+    pub fn value(&self, name: &str) -> Option<String> {
+        Some(htmlize::unescape_attribute(str::from_utf8(self.attribute(name)?).ok()?).into_owned())
+    }
 }
 
 pub struct Tags<'a> {

@@ -78,8 +78,12 @@ pub struct Tree {
     pub(crate) text: String,
     /// Each `<template>` and its content, in order.
     pub(crate) templates: Vec<(u32, u32)>,
+    /// The controls that the parser gave to a form, in order, each with that form.
+    pub(crate) form_owners: Vec<(u32, u32)>,
     pub(crate) is_xml: bool,
     pub(crate) cut_at: Option<usize>,
+    /// It was cut because the markup breaks off, and not for its size.
+    pub is_broken: bool,
 }
 
 impl Tree {

@@ -5,7 +5,7 @@ use leveret_common::Crawl;
 use leveret_common::fingerprint::Fingerprint;
 use leveret_common::store::{FailedAttempt, HISTORY_DAYS, Standing, TaskState};
 use leveret_common::task::Task;
-use leveret_common::text::{printable, readable};
+use leveret_common::text::{printable, readable, without_password};
 use serde::Serialize;
 
 use crate::show::{Format, table};
@@ -30,7 +30,7 @@ impl History {
 
     pub(crate) async fn by_id(crawl: &Crawl, id: Fingerprint, url: String) -> Result<Self> {
         let standing = crawl.store.standings(&[id.into()]).await?.pop().context("Redis gave no answer")?;
-        Ok(Self { url, id, standing, attempts: crawl.store.history(id).await? })
+        Ok(Self { url: without_password(&url).into_owned(), id, standing, attempts: crawl.store.history(id).await? })
     }
 }
 

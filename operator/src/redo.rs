@@ -1,6 +1,6 @@
 //! `leveret redo`: puts recorded tasks into the current run again, as they were.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail};
 use leveret_common::Crawl;
@@ -10,11 +10,11 @@ use leveret_common::fingerprint::Fingerprint;
 use leveret_common::intake::{self, Intake, Offer};
 use leveret_common::record::Item;
 use leveret_common::store::Edit;
-use leveret_common::task::{Render, Run, Runs, Stamp, Task, Token, host_of};
+use leveret_common::task::{Runs, Stamp, Task, Token};
 use leveret_common::text::{counted, excerpt, nearest, printable, readable, without_password};
-use leveret_stored::{Outcomes, Selection, Sources};
+use leveret_stored::{Outcomes, RecordedTask, Selection, Sources};
 use serde::Deserialize;
-use serde_json::value::RawValue;
+
 use serde_json::{Value, json};
 use tracing::warn;
 use url::Url;
@@ -45,18 +45,11 @@ pub struct RedoOptions {
 #[derive(Deserialize)]
 struct Recorded {
     id: Fingerprint,
-    url: String,
-    parent: Option<String>,
-    #[serde(default)]
-    depth: u32,
-    #[serde(default)]
-    label: String,
-    meta: Option<Box<RawValue>>,
+
     #[serde(default)]
     items: Vec<Item>,
     run: String,
-    #[serde(default)]
-    rendered: bool,
+
     /// What its items have added to that run's tallies.
     #[serde(skip)]
     tallies: BTreeMap<String, u64>,
@@ -64,35 +57,33 @@ struct Recorded {
 
 #[derive(Default)]
 struct Chosen {
-    tasks: Vec<(Recorded, Url)>,
+    tasks: Vec<(Recorded, Task, Url)>,
     /// Matching records whose request had more to it than its URL.
     unrepeatable: u64,
-    /// For each page that a link led to, by the digest of its URL: the digest of that link's page, and its host.
-    parents: HashMap<Fingerprint, (Fingerprint, String)>,
 }
 
 /// Returns whether every task that matched could be enqueued.
 pub async fn redo(crawl: &Crawl, options: &RedoOptions, format: Format) -> Result<bool> {
     let sources = Sources::gather(&options.sources).await?;
-    let mut chosen = tokio::task::block_in_place(|| Chosen::find(crawl, &sources, options))?;
-    let (tasks, unrepeatable) = (std::mem::take(&mut chosen.tasks), chosen.unrepeatable);
+    let Chosen { tasks, unrepeatable } = tokio::task::block_in_place(|| Chosen::find(crawl, &sources, options))?;
     if unrepeatable > 0 {
         warn!(
-            "{} left out: a record keeps no method, body or password, so enqueue those tasks again with --force. If the crawl had \
+            "{} left out: a record keeps no method, headers, body or password, so enqueue those tasks again with --force. If the crawl had \
              --ignore-param, give that here too",
             counted(unrepeatable, "task")
         );
     }
-    let shown = |(task, _): &(Recorded, Url)| format!("  {}\n", printable(&readable(&without_password(&task.url))));
+    let shown =
+        |(_, task, _): &(Recorded, Task, Url)| format!("  {}\n", printable(&readable(&without_password(&task.url))));
     let (matched, first) = (tasks.len() as u64, tasks.iter().take(SHOWN).map(shown).collect::<String>());
     if matched > 0 && !options.dry_run {
         let (run, producing) = intake::begin(crawl, false).await?;
         let (intake, mut tasks) =
             (Intake::new(crawl, Publisher::start(&crawl.broker), false), tasks.into_iter().peekable());
         while tasks.peek().is_some() {
-            let with_tallies = |(mut task, url): (Recorded, Url)| {
-                let tallies = Some(std::mem::take(&mut task.tallies)).filter(|_| task.run == run.to_string());
-                (chosen.offer(task, &url, run), tallies)
+            let with_tallies = |(record, mut task, url): (Recorded, Task, Url)| {
+                let stamp = Stamp { run, ..task.stamp.take().unwrap_or(Stamp::new(record.id, run, Token::random())) };
+                (Offer::new(task, &url, stamp, 0), Some(record.tallies).filter(|_| record.run == run.to_string()))
             };
             let (offers, tallies): (Vec<Offer>, Vec<_>) = tasks.by_ref().take(BATCH).map(with_tallies).unzip();
             let (cleared, mut counted) = (intake.clear(Edit::Redo, &offers).await?, BTreeMap::new());
@@ -119,10 +110,6 @@ pub async fn redo(crawl: &Crawl, options: &RedoOptions, format: Format) -> Resul
     Ok(unrepeatable == 0)
 }
 
-fn digest(url: &str) -> Fingerprint {
-    Fingerprint::digest(&[url.as_bytes()])
-}
-
 fn is_empty(value: &Value) -> bool {
     value.is_null() || value == "" || value.as_array().is_some_and(|list| list.iter().all(Value::is_null))
 }
@@ -144,23 +131,19 @@ impl Chosen {
         selection.why_empty.iter().for_each(|why| warn!("{why}"));
         let (mut chosen, mut fields) = (Self::default(), BTreeSet::new());
         selection.each(sources, |line| {
-            let mut record: Recorded = serde_json::from_slice(line).context("a record lacks its URL, or is damaged")?;
-            let Ok(url) = Url::parse(&record.url) else { return Ok(()) };
-            if let Some((parent, parsed)) =
-                record.parent.as_ref().and_then(|parent| Some((parent, Url::parse(parent).ok()?)))
-            {
-                chosen.parents.insert(digest(&record.url), (digest(parent), host_of(&parsed).to_owned()));
-            }
+            let damaged = "a record lacks its URL, or is damaged";
+            let mut record: Recorded = serde_json::from_slice(line).context(damaged)?;
+            let task: RecordedTask = serde_json::from_slice(line).context(damaged)?;
+            let Ok(url) = Url::parse(&task.url) else { return Ok(()) };
             let items = std::mem::take(&mut record.items);
             let lacks =
                 |field: &String| items.is_empty() || items.iter().any(|item| item.get(field).is_some_and(is_empty));
-            if chooser.takes(&url, &record.label) && options.empty.as_ref().is_none_or(lacks) {
-                // Only its `id` tells a route that failed from a URL with a fragment.
-                let is_id_of = |render| crawl.fingerprint(&Task { render, ..Task::default() }, &url) == record.id;
-                record.rendered |= !is_id_of(None);
-                match is_id_of(record.rendered.then_some(Render::Always)) || is_id_of(None) {
-                    true => chosen.tasks.push((Recorded { tallies: tallies(&items), ..record }, url)),
-                    false => chosen.unrepeatable += 1,
+            if chooser.takes(&url, &task.label) && options.empty.as_ref().is_none_or(lacks) {
+                match task.repeat(record.id, &crawl.ignored_params) {
+                    Some((task, url)) => {
+                        chosen.tasks.push((Recorded { tallies: tallies(&items), ..record }, task, url))
+                    }
+                    None => chosen.unrepeatable += 1,
                 }
             }
             fields.extend(items.into_iter().flatten().map(|(name, _)| name));
@@ -172,33 +155,5 @@ impl Chosen {
             bail!("--empty: no item has a field `{}`; did you mean `{}`?", excerpt(field), excerpt(meant));
         }
         Ok(chosen)
-    }
-
-    fn offer(
-        &self,
-        Recorded { id, url: given, parent, depth, label, meta, rendered, .. }: Recorded,
-        url: &Url,
-        run: Run,
-    ) -> Offer {
-        // The seed's host bounds the links that the page may add.
-        let ancestors = std::iter::successors(self.parents.get(&digest(&given)), |(page, _)| self.parents.get(page));
-        let seed_host = ancestors.take((depth as usize).min(self.parents.len())).last().map(|(_, host)| host.clone());
-        let stamp = Stamp {
-            depth,
-            parent,
-            scope: seed_host.filter(|host| host != host_of(url)),
-            ..Stamp::new(id, run, Token::random())
-        };
-        Offer::new(
-            Task {
-                label,
-                render: rendered.then_some(Render::Always),
-                meta: meta.filter(|meta| meta.get() != "{}"),
-                ..Task::new(given)
-            },
-            url,
-            stamp,
-            0,
-        )
     }
 }

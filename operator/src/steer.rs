@@ -4,6 +4,7 @@ use std::io::{BufRead, IsTerminal};
 
 use anyhow::{Result, bail, ensure};
 use leveret_common::Crawl;
+use leveret_common::orders::{self, Order};
 use leveret_common::progress::Snapshot;
 use leveret_common::store::{Edit, LedgerKey};
 use leveret_common::task::Task;
@@ -24,7 +25,7 @@ pub async fn steer(crawl: &Crawl, order: Steer, format: Format) -> Result<()> {
     let workers = crawl.store.survey().await?.workers.len() as u64;
     match order {
         Steer::Stop => crawl.store.stop_workers().await?,
-        _ => crawl.store.set_paused(order == Steer::Pause).await?,
+        _ => orders::give(crawl, Order::pause(order == Steer::Pause)).await?,
     }
     let name = ["pause", "resume", "stop"][order as usize];
     format.show(&json!({ "order": name, "workers": workers }), || match order {

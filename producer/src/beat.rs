@@ -10,6 +10,7 @@ use leveret_common::Crawl;
 use leveret_common::dead_letters::{self, Action, Filter};
 use leveret_common::fingerprint::Fingerprint;
 use leveret_common::intake::BeginError;
+use leveret_common::orders;
 use leveret_common::progress::{self, Progress};
 use leveret_common::settings::{SettingsFile, SiteOptions, values};
 use leveret_common::text::{counted, excerpt, nearest};
@@ -20,6 +21,7 @@ use tracing::{error, info, warn};
 
 use crate::enqueue::{Enqueue, EnqueueOptions};
 use crate::recrawl::Recrawl;
+use crate::tick::Tick;
 
 /// A tick that could not fire within this time is missed.
 const LATEST: TimeDelta = TimeDelta::minutes(5);
@@ -110,44 +112,101 @@ impl Schedule {
     pub async fn run(&self, crawl: &Crawl, signal: &CancellationToken) -> Result<()> {
         let crawl = crawl.patient();
         let checks = async { tokio::try_join!(crawl.store.check_server(), crawl.broker.depths()) };
-        signal.run_until_cancelled(checks).await.transpose()?;
+        let start = async {
+            checks.await?;
+            crawl.broker.declare().await?;
+            self.give_up_strays(&crawl).await
+        };
+        signal.run_until_cancelled(start).await.transpose()?;
         futures_util::future::try_join_all(self.entries.iter().map(|entry| self.keep(entry, &crawl, signal)))
             .await
             .map(drop)
     }
 
-    async fn keep(&self, entry: &Entry, crawl: &Crawl, signal: &CancellationToken) -> Result<()> {
-        while let Some(tick) = entry.next_after(Utc::now()).filter(|_| !signal.is_cancelled()) {
-            info!("{}: the next tick is at {}", entry.name, tick.with_timezone(&entry.zone).to_rfc3339());
-            let due = async {
-                // Short sleeps follow the wall clock through a suspend or an adjustment.
-                while let Ok(left) = (tick - Utc::now()).to_std() {
-                    tokio::time::sleep(left.min(Duration::from_secs(10))).await;
-                }
-                crawl.store.is_first(&format!("tick:{}:{}", entry.id, tick.timestamp())).await
-            };
-            match signal.run_until_cancelled(due).await.transpose()? {
-                Some(true) if Utc::now() - tick > LATEST => {
-                    warn!("{}: the tick was missed, and is not made up", entry.name)
-                }
-                Some(true) => {
-                    if let Err(cause) = self.fire(entry, crawl, signal).await {
-                        error!("{}: the tick failed: {cause:#}", entry.name);
-                    }
-                }
-                Some(false) => info!("{}: another copy has this tick", entry.name),
-                None => {}
+    /// A tick that was cut short keeps its run from finishing, and only its own entry can take it up.
+    async fn give_up_strays(&self, crawl: &Crawl) -> leveret_common::Result<()> {
+        orders::restore(crawl).await?;
+        for order in orders::all(crawl).await? {
+            let is_stray = self.entries.iter().all(|entry| entry.order_name() != order.name);
+            if let Some(tick) = Tick::of(&order).filter(|tick| tick.is_open && is_stray)
+                && let Some(hold) = crawl.store.try_lock(&order.name).await?
+            {
+                warn!(
+                    "a tick was cut short, and this file no longer has its entry; the run may lack some of its seeds"
+                );
+                Tick { is_open: false, ..tick }.save(crawl, order.name).await?;
+                hold.release().await;
             }
         }
         Ok(())
     }
 
-    async fn fire(&self, entry: &Entry, crawl: &Crawl, signal: &CancellationToken) -> Result<()> {
+    async fn keep(&self, entry: &Entry, crawl: &Crawl, signal: &CancellationToken) -> Result<()> {
+        self.take_turn(entry, None, crawl, signal).await?;
+        while let Some(tick) = entry.next_after(Utc::now()).filter(|_| !signal.is_cancelled()) {
+            info!("{}: the next tick is at {}", entry.name, tick.with_timezone(&entry.zone).to_rfc3339());
+            // Short sleeps follow the wall clock through a suspend or an adjustment.
+            while let Some(left) = (tick - Utc::now()).to_std().ok().filter(|_| !signal.is_cancelled()) {
+                signal.run_until_cancelled(tokio::time::sleep(left.min(Duration::from_secs(10)))).await;
+            }
+            self.take_turn(entry, Some(tick), crawl, signal).await?;
+        }
+        Ok(())
+    }
+
+    /// Each copy takes the entry's lock in turn. It finishes a tick that another has left open, or fires the one that is `due`.
+    async fn take_turn(
+        &self,
+        entry: &Entry,
+        due: Option<DateTime<Utc>>,
+        crawl: &Crawl,
+        signal: &CancellationToken,
+    ) -> Result<()> {
+        let name = entry.order_name();
+        let turn = async {
+            let hold = crawl.store.lock(&name, || ()).await?;
+            orders::restore(crawl).await?;
+            let last = orders::all(crawl).await?.iter().find(|order| order.name == name).and_then(Tick::of);
+            anyhow::Ok((hold, last, crawl.store.survey().await?.run))
+        };
+        let Some((hold, last, run)) = signal.run_until_cancelled(turn).await.transpose()? else { return Ok(()) };
+        let tick = match (last, due) {
+            (Some(last), _) if last.is_open => {
+                info!("{}: taking up a tick that was cut short", entry.name);
+                Some(last)
+            }
+            (_, None) => None,
+            (Some(last), Some(due)) if last.at >= due.timestamp() => {
+                info!("{}: another copy has this tick", entry.name);
+                None
+            }
+            (_, Some(due)) if Utc::now() - due > LATEST => {
+                warn!("{}: the tick was missed, and is not made up", entry.name);
+                None
+            }
+            (_, Some(due)) => Some(Tick { at: due.timestamp(), after: run, is_open: true }),
+        };
+        if let Some(tick) = tick {
+            tick.save(crawl, name.clone()).await?;
+            if let Err(cause) = self.fire(entry, tick.after != run, crawl, signal).await {
+                error!("{}: the tick failed: {cause:#}", entry.name);
+            }
+            if !signal.is_cancelled() {
+                Tick { is_open: false, ..tick }.save(crawl, name).await?;
+            }
+        }
+        hold.release().await;
+        Ok(())
+    }
+
+    async fn fire(&self, entry: &Entry, has_begun: bool, crawl: &Crawl, signal: &CancellationToken) -> Result<()> {
         let skip = || warn!("{}: the tick is skipped, because the last run is unfinished", entry.name);
         match &entry.work {
             Work::Enqueue(seeds, options, recrawl) => {
                 let job = Enqueue::new(seeds, options, &self.site, &self.file)?;
-                match recrawl.iter().cloned().try_fold(job, Enqueue::recrawling)?.run(crawl, signal).await {
+                let mut job = recrawl.iter().cloned().try_fold(job, Enqueue::recrawling)?;
+                job.set_fresh(!has_begun);
+                match job.run(crawl, signal).await {
                     Ok(enqueued) => info!("{}: fired. {}", entry.name, enqueued.summary()),
                     Err(error) if matches!(error.downcast_ref(), Some(BeginError::Unfinished { .. })) => skip(),
                     Err(error) => return Err(error),
@@ -202,7 +261,7 @@ impl Entry {
         let work = match (!seeds.is_empty() || recrawl.is_some(), table.retry_failed) {
             (true, None) => {
                 let mut options = options.clone();
-                (options.fresh, options.sitemap) = (true, table.sitemap.unwrap_or(options.sitemap));
+                options.sitemap = table.sitemap.unwrap_or(options.sitemap);
                 options.column = table.column.or(options.column);
                 Work::Enqueue(seeds.to_vec(), options, recrawl)
             }
@@ -221,6 +280,10 @@ impl Entry {
             .next_after(Utc::now())
             .map(|_| entry)
             .ok_or_else(|| file.error_at(at, "this cron pattern never comes true"))
+    }
+
+    fn order_name(&self) -> String {
+        format!("tick:{}", self.id)
     }
 
     fn next_after(&self, time: DateTime<Utc>) -> Option<DateTime<Utc>> {

@@ -11,6 +11,7 @@ mod recrawl;
 mod seeds;
 mod sitemap;
 mod spider;
+mod tick;
 
 pub use beat::Schedule;
 pub use enqueue::{Enqueue, EnqueueOptions, Enqueued};

@@ -8,8 +8,10 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use leveret_common::Crawl;
+use leveret_common::dead_letters::{self, Action, Filter};
+use leveret_common::record::Reason;
 use leveret_common::settings::{Global, SettingsFile};
-use leveret_common::task::Run;
+use leveret_common::task::{Run, Runs};
 use leveret_common::text::{counted, printable};
 use leveret_operator::{Format, Status, say};
 use leveret_producer::{Enqueue, Enqueued, Recrawl, SpiderFeed};
@@ -112,7 +114,9 @@ pub(crate) async fn carry_out(
     let (mut job, signal) = ((!seeds.is_empty() || recrawls).then_some(job), signals::watch(stop)?);
     let crawled = with_crawl(&global, Need::Anything, async |crawl| {
         if is_spider && needs_new_run(crawl, &plan).await? {
-            job.iter_mut().for_each(Enqueue::start_next_run);
+            job.iter_mut().for_each(|job| job.set_fresh(true));
+        } else if !is_spider && !recrawls && !enqueue.fresh {
+            retry_mended(crawl, !seeds.is_empty(), site.allow_private.is_some()).await?;
         }
         let remember = async {
             joined.cancelled().await;
@@ -144,6 +148,21 @@ pub(crate) async fn carry_out(
         judge(&bounds, &crawled.status)?;
     }
     Ok(is_whole && announced)
+}
+
+/// A command that is run again is meant to get what the last one could not: everything, if that fetched nothing; and
+/// what the address guard refused, once that has been relaxed.
+async fn retry_mended(crawl: &Crawl, has_seeds: bool, allows_private: bool) -> Result<()> {
+    let survey = crawl.store.survey().await?;
+    let was_barren = has_seeds && survey.fetched == 0 && survey.total_open() == 0 && !survey.forgot;
+    if survey.failed > survey.revived && (was_barren || allows_private) {
+        let reason = Vec::from_iter((!was_barren).then(|| Reason::PrivateAddress.to_string()));
+        let filter = Filter { reason, run: Some(Runs::Latest), ..Filter::default() };
+        if let count @ 1.. = dead_letters::review(crawl, &filter, Action::Retry).await?.len() {
+            info!("trying {} of this run again", counted(count as u64, "dead letter"));
+        }
+    }
+    Ok(())
 }
 
 /// Another spider, or one with other arguments, would find its pages done already.

@@ -27,10 +27,11 @@ pub(crate) async fn work(
     };
     let announced = announce(crawl, command, &exit).await;
     let survey = if exit.reason == ExitReason::Finished { crawl.store.survey().await.ok() } else { None };
+    let is_judged = survey.as_ref().is_some_and(|survey| bounds.may_be_missed(survey.fetched));
     let losses = survey.and_then(|survey| losses::explain(survey.missing, survey.missing_letters));
     losses.iter().for_each(|losses| error!("{losses}"));
     exit.log();
-    if bounds.are_set() && exit.reason == ExitReason::Finished && losses.is_none() {
+    if is_judged && losses.is_none() {
         judge(bounds, &Status::take(crawl).await?)?;
     }
     Ok(losses.is_none() && announced)

@@ -6,6 +6,8 @@
 
 mod buckets;
 mod history;
+mod recorded;
+mod revisits;
 mod rows;
 mod scan;
 mod selection;
@@ -14,6 +16,7 @@ mod warc;
 
 pub use buckets::Buckets;
 pub use history::{History, Page};
+pub use recorded::RecordedTask;
 pub use rows::{Difference, differences, fields_that_differ};
 pub use scan::{Ending, Head, Visit, scan};
 pub use selection::{Outcomes, Selection};

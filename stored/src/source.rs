@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 use tokio::io::AsyncWriteExt;
 
+const LARGEST_DICTIONARY: usize = 32 << 20;
 const BUFFER_BYTES: usize = 256 * 1024;
 /// A fleet leaves thousands of small objects, so the time goes on round trips.
 const DOWNLOADS_AT_ONCE: usize = 16;
@@ -181,6 +182,16 @@ impl Source {
         Ok(match file.fill_buf()? {
             [0x1f, ..] => Box::new(BufReader::with_capacity(BUFFER_BYTES, MultiGzDecoder::new(file))),
             [0x28, 0xb5, ..] => Box::new(BufReader::with_capacity(BUFFER_BYTES, zstd::Decoder::with_buffer(file)?)),
+            // A `.warc.zst` may start with a frame that holds its dictionary, itself perhaps compressed.
+            [0x5d, 0x2a, 0x4d, 0x18, a, b, c, d, ..] => {
+                let (length, mut dictionary) = (u32::from_le_bytes([*a, *b, *c, *d]), Vec::new());
+                file.consume(8);
+                file.by_ref().take(length.into()).read_to_end(&mut dictionary)?;
+                if dictionary.starts_with(&[0x28, 0xb5]) {
+                    dictionary = zstd::bulk::decompress(&dictionary, LARGEST_DICTIONARY)?;
+                }
+                Box::new(BufReader::with_capacity(BUFFER_BYTES, zstd::Decoder::with_dictionary(file, &dictionary)?))
+            }
             _ => Box::new(file),
         })
     }

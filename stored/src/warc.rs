@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use chrono::{DateTime, Utc};
 use leveret_common::record::PART_FIELD;
 
+use crate::revisits::Originals;
 use crate::source::{Source, Sources};
 
 const LONGEST_HEAD: u64 = 1024 * 1024;
@@ -18,6 +19,9 @@ pub struct Archived {
     pub headers: Fields,
     /// Without its chunks, and with its content coding. `None` if it is over the limit, or was cut short.
     pub body: Option<Vec<u8>>,
+    /// What a revisit may call it by; or if it is one, what it calls the response whose body it shares.
+    pub(crate) names: Vec<String>,
+    pub(crate) is_revisit: bool,
 }
 
 type Fields = Vec<(String, String)>;
@@ -56,16 +60,19 @@ fn without_chunks(mut rest: &[u8]) -> Option<Vec<u8>> {
     }
 }
 
-fn next_response(input: &mut impl BufRead, most_bytes: u64) -> Result<Option<Archived>> {
+pub(crate) fn next_response(input: &mut impl BufRead, most_bytes: u64) -> Result<Option<Archived>> {
     while let Some((version, fields)) = head(input)? {
         let length = field(&fields, "content-length").and_then(|length| length.parse().ok());
         let mut block =
             input.take(length.filter(|_| version.starts_with("WARC/")).context("it is no WARC file, or is damaged")?);
         let url = field(&fields, "warc-target-uri").unwrap_or_default().trim_matches(['<', '>']).to_owned();
         let is_page = url.starts_with("http") && field(&fields, &PART_FIELD.to_ascii_lowercase()).is_none();
+        let is_revisit = field(&fields, "warc-type") == Some("revisit");
         let answer = match field(&fields, "warc-type").filter(|_| is_page) {
-            Some("response") => {
-                head(&mut block)?.and_then(|(line, headers)| Some((line.split(' ').nth(1)?.parse().ok()?, headers)))
+            Some("response" | "revisit") => {
+                let answer = head(&mut block)?
+                    .and_then(|(line, headers)| Some((line.split(' ').nth(1)?.parse().ok()?, headers)));
+                answer.or(is_revisit.then_some((304, Fields::new())))
             }
             Some("resource") => {
                 Some((200, fields.iter().filter(|(name, _)| name == "content-type").cloned().collect()))
@@ -81,7 +88,17 @@ fn next_response(input: &mut impl BufRead, most_bytes: u64) -> Result<Option<Arc
             let body = is_chunked.then(|| without_chunks(&body)).flatten().unwrap_or(body);
             let date = field(&fields, "warc-date").and_then(|date| date.parse().ok()).unwrap_or_default();
             let is_whole = fits && field(&fields, "warc-truncated").is_none();
-            return Ok(Some(Archived { url, date, status, headers, body: is_whole.then_some(body) }));
+            let names = [if is_revisit { "warc-refers-to" } else { "warc-record-id" }, "warc-payload-digest"];
+            let names = names.iter().filter_map(|name| field(&fields, name)).map(str::to_owned).collect();
+            return Ok(Some(Archived {
+                url,
+                date,
+                status,
+                headers,
+                body: is_whole.then_some(body),
+                names,
+                is_revisit,
+            }));
         }
     }
     Ok(None)
@@ -98,7 +115,7 @@ pub fn each_response(sources: &Sources, most_bytes: u64, mut visit: impl FnMut(A
         }
         read => read.with_context(|| format!("cannot read {}", source.name)),
     };
-    let mut unopened = Vec::new();
+    let (mut unopened, mut originals) = (Vec::new(), None);
     for source in &sources.archives {
         unopened.extend(next(source, &mut source.open()?)?.map(|first| (first.date, source)));
     }
@@ -110,11 +127,18 @@ pub fn each_response(sources: &Sources, most_bytes: u64, mut visit: impl FnMut(A
             match (unopened.pop_if(|(date, _)| first.is_none_or(|at| *date < open[at].0.date)), first) {
                 (Some((_, source)), _) => (source, source.open()?),
                 (None, Some(at)) => {
-                    let (response, source, input) = open.swap_remove(at);
+                    let (mut response, source, input) = open.swap_remove(at);
+                    if response.is_revisit {
+                        let originals = match &mut originals {
+                            Some(originals) => originals,
+                            none => none.insert(Originals::gather(sources, most_bytes)?),
+                        };
+                        originals.fill_in(&mut response)?;
+                    }
                     visit(response)?;
                     (source, input)
                 }
-                (None, None) => return Ok(()),
+                (None, None) => return originals.map_or(Ok(()), Originals::finish),
             };
         open.extend(next(source, &mut input)?.map(|response| (response, source, input)));
     }

@@ -46,6 +46,12 @@ def page(request, number=0):
     return HttpResponse(f"<title>Page {number}</title>" + "".join(f'<a href="{link}">more</a>' for link in links))
 
 
+def product(request, number):
+    """It is public, and nothing but its price shows who is asking."""
+    price = (80 if request.user.is_authenticated else 100) + number % 10
+    return HttpResponse(f'<title>Product {number}</title><p class="price">{price}</p>')
+
+
 def leave(request):
     logout(request)
     return redirect("/accounts/login/")
@@ -55,6 +61,7 @@ urlpatterns = [
     path("accounts/login/", LoginView.as_view()),
     path("accounts/logout/", leave),
     path("bye", leave),
+    path("product/<int:number>", product),
     path("welcome", login_required(page)),
     path("page/<int:number>", login_required(page)),
     path("staff/<int:number>", permission_required("auth.add_user")(page)),

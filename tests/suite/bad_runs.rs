@@ -104,8 +104,8 @@ fn pages_where_each_matches_nothing_are_counted_apart_and_formulas_are_counted()
     rig.run(&format!("worker {FAST} --until-done --min-items 5")).expect(3).says("4 items, fewer");
 
     rig.ok("export --to out.csv").says("4 cells began with").says("--raw");
-    rig.ok("export --to out.json").says("--format json");
-    assert_eq!(rig.read("out.json").lines().count(), 5);
+    rig.ok("export --to out.jsonl");
+    assert_eq!(rig.read("out.jsonl").lines().count(), 5);
     rig.ok("export --to out.sqlite --unique name");
     let Some(python) = tool("python3") else { return };
     rig.write(

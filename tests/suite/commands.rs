@@ -112,7 +112,7 @@ fn max_backlog_holds_enqueue_back_until_workers_make_room() {
 fn dead_letters_are_filtered_and_looking_never_loses_one() {
     let (rig, site) = (Rig::shared(), Site::new(2, |hit| Reply::status([404, 500, 410][hit.number() % 3])));
     rig.seeds(site.urls(12));
-    rig.ok(&format!("crawl seeds.txt {FAST} --retries 0"));
+    rig.run(&format!("crawl seeds.txt {FAST} --retries 0")).expect(3);
     let all = rig.dead_letters(12);
     for _ in 0..15 {
         for look in [(); 2].map(|()| rig.spawn("failed list --json")) {
@@ -181,7 +181,7 @@ fn a_wrong_password_ends_a_worker_at_once_and_no_log_holds_one() {
         assert!(!ended.log.contains("not-this-one"));
     }
     let seed = format!("http://user:hunter2@127.0.0.1:{}/", free_port());
-    let ended = rig.ok(&format!("crawl {seed} {FAST} --retries 1 --log-level trace --log-format json"));
+    let ended = rig.run(&format!("crawl {seed} {FAST} --retries 1 --log-level trace --log-format json")).expect(3);
     assert!(ended.log.lines().all(|line| serde_json::from_str::<serde_json::Value>(line).is_ok()));
     for secret in [password(&seed), password(&rig.endpoints.amqp_url), password(&rig.endpoints.redis_url)] {
         assert!(!ended.log.contains(&secret) && !rig.ok("worker --help").out.contains(&secret));
@@ -211,7 +211,7 @@ fn every_other_dead_letter_of_many_is_discarded_for_good() {
     let rig = Rig::shared();
     // The guard refuses these before any connection is made.
     rig.seeds((0..1000).map(|number| format!("http://127.0.0.{}:9/{number}", 1 + number % 2)));
-    rig.ok("crawl seeds.txt");
+    rig.run("crawl seeds.txt").expect(3);
     rig.dead_letters(1000);
     rig.ok("failed discard --host 127.0.0.2");
     rig.dead_letters(500);

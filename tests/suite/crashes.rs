@@ -56,7 +56,7 @@ fn between_the_steps_of_failed_retry() {
         (Rig::shared(), Site::new(1, |hit| if hit.nth == 1 { Reply::status(404) } else { Reply::page() }));
     let points = ["retry_cleared", "published", "retry_marked", "retry_acked"];
     rig.seeds(points.map(|point| site.url(0, format!("/{point}"))));
-    rig.ok(&format!("crawl seeds.txt {FAST}"));
+    rig.run(&format!("crawl seeds.txt {FAST}")).expect(3);
     rig.dead_letters(4);
     for point in points {
         die_at(&rig, point, &format!("failed retry --url /{point}"));

@@ -93,7 +93,7 @@ fn a_url_that_heals_is_fetched_after_failed_retry_with_all_that_it_had() {
     let site = Site::new(1, move |_| if seen.load(Ordering::SeqCst) { Reply::page() } else { Reply::status(503) });
     let task = json!({ "url": site.url(0, "/"), "method": "PUT", "body": "b", "headers": { "X-Key": "k" }, "meta": { "sku": 1 }, "label": "l" });
     rig.seeds([task.to_string()]);
-    rig.ok(&format!("crawl seeds.txt {FAST} --retries 2"));
+    rig.run(&format!("crawl seeds.txt {FAST} --retries 2")).expect(3);
     let (letter, pages) = (&rig.dead_letters(1)[0], site.pages());
     assert_eq!((&letter["reason"], &letter["attempts"], pages.len()), (&json!("http_503"), &json!(3), 3));
     assert!(pages[1].at - pages[0].at > seconds(0.9) && pages[2].at - pages[1].at > seconds(1.9), "the delay grows");
@@ -338,6 +338,6 @@ fn a_second_copy_of_a_task_does_not_add_attempts() {
     let (rig, site) = (Rig::shared(), Site::new(1, |_| Reply::status(500).after(0.2)));
     rig.ok("enqueue data:,declare --mark-done");
     amqp::publish(&rig, "url_tasks", &[site.url(0, "/"), site.url(0, "/")]);
-    rig.ok(&format!("crawl {FAST} --retries 2 --retry-delay 2s"));
+    rig.run(&format!("crawl {FAST} --retries 2 --retry-delay 2s")).expect(3);
     assert_eq!((site.page_count(), rig.dead_letters(1).len()), (3, 1));
 }

@@ -94,7 +94,8 @@ fn a_feed_becomes_a_folder_of_markdown_with_no_rules() {
     });
     let rig = Rig::shared();
     rig.ok(&format!("crawl {} {FAST} --follow --save markdown --files files", site.url(0, "/feed"))).says("damaged");
-    rig.ok("export --format markdown --to pages").says("wrote 4 pages").says("1 record with no Markdown");
+    assert_eq!(rig.dead_letters(1)[0]["reason"], "unreadable");
+    rig.ok("export --format markdown --to pages").says("wrote 4 pages");
     let host = site.url(0, "").replace("http://", "").replace(':', "_");
     assert!(rig.read(&format!("pages/{host}/list.pdf.md")).ends_with("---\n\nPrices of tea\n"));
     for folder in ["a", "A"] {
@@ -147,7 +148,7 @@ fn hostile_pages_give_a_result_or_a_dead_letter_that_names_the_limit() {
     rig.write("leveret.toml", format!("[[extract]]\nfields = {{ {fields} }}"));
     rig.seeds(site.urls(5));
     rig.ok(&format!("crawl seeds.txt {FAST}"));
-    assert_eq!(column(&rig.ok("export --items").lines(), "a"), ["a"; 4]);
-    assert!(rig.dead_letters(1)[0].to_string().contains("--page-timeout 10s"));
-    assert_eq!(rig.status()["cut"], json!({ "markup": 2 }));
+    assert_eq!(column(&rig.ok("export --items").lines(), "a"), ["a"; 2]);
+    assert_eq!(column(&rig.dead_letters(3), "reason"), ["too_large", "too_large", "too_slow"]);
+    rig.ok("failed list").says("--page-timeout 10s").says("--memory-budget");
 }

@@ -50,6 +50,44 @@ fn the_queues_tasks_ledger_and_records_of_format_1_open_whole() {
     );
 }
 
+/// The crawl was stopped after six of its 401 pages, with links in a pack, a cookie, a dead letter, a drop and a pause.
+#[test]
+fn a_crawl_that_was_left_half_done_with_tasks_of_format_2_is_finished() {
+    let file = |name: &str| std::fs::read(root().join("tests/fixtures/v2").join(name)).unwrap();
+    let text = |name: &str| String::from_utf8(file(name)).unwrap();
+    let has_cookie = |hit: &Hit| hit.headers.get("cookie").is_some_and(|cookie| cookie == "sid=kept");
+    let (rig, site) =
+        (Rig::own(), Site::at(6901, 1, move |hit| if has_cookie(hit) { Reply::page() } else { Reply::status(403) }));
+    rig.ok("enqueue data:,declare --mark-done");
+    rig.wipe_redis();
+    for line in text("redis.jsonl").lines() {
+        let mut words: Vec<String> = serde_json::from_str(line).unwrap();
+        words[1] = rig.key(&words[1]);
+        rig.redis::<()>(&words.iter().map(String::as_str).collect::<Vec<_>>());
+    }
+    amqp::publish(&rig, "url_tasks", &text("tasks.jsonl").lines().collect::<Vec<_>>());
+    for (queue, name) in
+        [("url_tasks.p5", "task.json"), ("url_tasks.packed", "pack.zst"), ("failed_urls", "dead-letter.json")]
+    {
+        amqp::publish(&rig, queue, &[file(name)]);
+    }
+    std::fs::create_dir(rig.path("results")).unwrap();
+    rig.write("results/old.jsonl", file("records.jsonl"));
+    rig.write(".leveret-run.json", file("remembered.json"));
+
+    assert_eq!(
+        (rig.dead_letters(1)[0]["reason"].as_str(), rig.status()["paused"].as_bool()),
+        (Some("http_404"), Some(true))
+    );
+    rig.ok("queue").says("Dropped in this run").says("127.0.0.1:6901/p/*");
+    rig.ok("resume");
+    rig.ok("crawl");
+    assert_eq!((rig.audit(""), site.page_count()), ([402, 401, 1, 0, 0], 385));
+    let pages = rig.ok("export").lines();
+    assert!(pages.len() == 391 && pages.iter().all(|page| page["text"].is_string()), "the run remembers --save text");
+    assert_eq!(pages.iter().find(|page| page["label"] == "product").unwrap()["meta"], json!({ "sku": 7 }));
+}
+
 #[test]
 fn a_newer_format_gets_a_clear_message_and_is_left_untouched() {
     let rig = Rig::shared();

@@ -14,9 +14,11 @@ fn the_concurrency_holds_under_a_grant_and_when_a_second_worker_joins() {
     let start = || rig.worker("--allow-private --host-rate 0 --prefetch 64 --until-done");
     let first = start();
     site.await_pages(300);
-    for worker in [start(), first] {
-        worker.wait().because("finished");
-    }
+    let shares = [start(), first].map(|worker| {
+        let log = worker.wait().because("finished").log;
+        log.rsplit(" fetched=").next().unwrap().split(' ').next().unwrap().parse::<usize>().unwrap()
+    });
+    assert!(shares.iter().all(|share| *share >= 750), "each gets a fair share: {shares:?}");
     assert_eq!(most_at_once(&site.pages()), 4);
     site.saw_each_once(3000);
 }

@@ -173,7 +173,7 @@ fn a_dead_hosts_tasks_are_dead_lettered_soon_after_the_give_up_time() {
     rig.seeds((0..10_000).map(|number| format!("http://127.0.0.1:{port}/{number}")));
     rig.ok("enqueue seeds.txt");
     let start = Instant::now();
-    rig.ok("worker --allow-private --until-done --host-give-up 8s").because("finished");
+    rig.run("worker --allow-private --until-done --host-give-up 8s").expect(3).says("reason=finished");
     println!("it finished after {:?}", start.elapsed());
     assert!(start.elapsed() > seconds(8.0) && start.elapsed() < seconds(40.0));
     let letters = rig.dead_letters(10_000);
@@ -246,7 +246,7 @@ fn private_addresses_are_refused_however_they_are_spelled_and_after_a_redirect()
     let (rig, site) = (Rig::shared(), Site::new(2, |hit| Reply::redirect(hit.url(0, "/inside"))));
     let spellings = ["127.0.0.1", "127.1", "2130706433", "localhost", "[::ffff:127.0.0.1]"];
     rig.seeds(spellings.iter().zip(0..).map(|(host, number)| format!("http://{host}:{}/{number}", site.port)));
-    rig.ok("crawl seeds.txt");
+    rig.run("crawl seeds.txt").expect(3);
     for letter in rig.dead_letters(5) {
         assert!(
             letter["reason"] == "private_address" && letter["detail"].as_str().unwrap().contains("--allow-private"),

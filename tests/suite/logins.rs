@@ -143,7 +143,7 @@ fn a_wrong_password_is_tried_three_times_and_the_right_one_fetches_the_dead_lett
     rig.ok("enqueue seeds.txt");
     let workers: Vec<_> =
         (0..3).map(|_| with_password(&rig, "wrong", &format!("worker --until-done {FAST}"))).collect();
-    workers.into_iter().for_each(|worker| _ = worker.wait().expect(0));
+    workers.into_iter().for_each(|worker| _ = worker.wait().expect(3));
     assert_eq!((column(&rig.dead_letters(30), "reason"), django.logins() - 2), (vec!["login".to_owned(); 30], 3));
     rig.ok("failed retry --reason login");
     with_password(&rig, PASSWORD, &format!("crawl {FAST}")).wait().expect(0);
@@ -306,5 +306,28 @@ fn any_sign_of_a_logout_renews_and_neither_forbidden_pages_nor_a_stale_password_
         crawl("wrong", &wrong);
         crawl("right", &[right]);
     }
-    assert_eq!((&rig.status()["fetched"], posts("pw=wrong"), posts("pw=right")), (&json!(6), 3, 6));
+    assert_eq!((&rig.status()["fetched"], posts("pw=wrong"), posts("pw=right")), (&json!(6), 3, 3));
+}
+
+#[test]
+fn a_public_price_is_never_recorded_as_a_members_whenever_djangos_sessions_are_deleted() {
+    let rig = Rig::shared();
+    let Some(django) = Django::start(&rig) else { return };
+    rig.write("leveret.toml", rig.read("leveret.toml") + "\n[[extract]]\nfields.price = '.price'");
+    rig.seeds((0..120).map(|number| django.url(format!("/product/{number}"))));
+    let members = sorted((0..120).map(|number| (80 + number % 10).to_string()));
+    // Between two nights; just after the login; in the middle; and as the last pages come.
+    for (night, ends) in [&[][..], &[], &[1, 40, 80], &[3, 119]].into_iter().enumerate() {
+        let (before, line) =
+            (django.count("GET /product/"), format!("crawl seeds.txt --recrawl {FAST} --host-rate 60"));
+        let crawl = with_password(&rig, PASSWORD, &line);
+        for pages in ends {
+            until("so many were served", || django.count("GET /product/") >= before + pages);
+            end_sessions(&rig);
+        }
+        crawl.wait().expect(0);
+        assert_eq!(column(&rig.ok("export --items").lines(), "price"), members, "night {night}");
+        end_sessions(&rig);
+    }
+    assert!(rig.ok("changes").out.is_empty());
 }

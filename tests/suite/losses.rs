@@ -13,7 +13,7 @@ fn half_gone() -> Site {
 fn retried_urls_are_fetched_although_redis_goes_back_to_when_they_had_failed() {
     let (rig, site) = (Rig::own(), Site::new(1, |hit| if hit.nth == 1 { Reply::status(404) } else { Reply::page() }));
     rig.seeds(site.urls(20));
-    rig.ok(&format!("crawl seeds.txt {FAST}"));
+    rig.run(&format!("crawl seeds.txt {FAST}")).expect(3);
     rig.dead_letters(20);
     rig.save_redis();
     rig.ok("failed retry --all");
@@ -46,7 +46,7 @@ fn another_clients_urls_that_fail_while_the_connection_is_cut_are_dead_letters()
         rig.status()["workers"][0]["received"].as_u64() > Some(20)
     });
     latch.cancel();
-    worker.wait().because("finished");
+    worker.wait().expect(3).says("reason=finished");
     assert_eq!(column(&rig.dead_letters(10), "url"), sorted(site.urls(10)));
     site.saw_each_once(10);
 }

@@ -77,7 +77,7 @@ fn peak_memory(rig: &Rig, options: &str) -> u64 {
 }
 
 #[test]
-fn a_page_of_attributes_is_cut_and_counted() {
+fn a_page_of_attributes_fails_by_name() {
     let tag = format!("<br {}>", ('a'..='z').map(|name| format!("{name} ")).collect::<String>());
     let (rig, site) = (
         Rig::shared(),
@@ -87,14 +87,65 @@ fn a_page_of_attributes_is_cut_and_counted() {
     rig.seeds(site.urls(1));
     let peak = peak_memory(&rig, "");
     assert!(peak < MOST_MEGABYTES, "{peak} MB");
-    until("the cut is counted", || rig.status()["cut"] == json!({ "markup": 1 }));
+    assert_eq!(rig.dead_letters(1)[0]["reason"], "too_large");
 }
 
-/// Pages of 178 KB with 10,000 new links each.
-fn link_farm(pages: usize, options: &str) -> u64 {
-    let site = Site::new(1, |hit| {
+/// What each of these pages gave, which is its items or why it failed.
+fn large_pages(pages: Vec<(&'static str, String)>, rules: &str) -> Vec<String> {
+    let (rig, count) = (Rig::shared(), pages.len());
+    let site = Site::new(1, move |hit| Reply::of(pages[hit.number()].0, pages[hit.number()].1.clone()));
+    rig.write("leveret.toml", rules);
+    rig.seeds(site.urls(count));
+    let peak = peak_memory(&rig, "--page-timeout 10m");
+    println!("{count} large pages: {peak} MB");
+    assert!(peak < MOST_MEGABYTES, "{peak} MB");
+    let mut records = rig.records();
+    records.sort_by_key(|record| record["url"].to_string());
+    records
+        .iter()
+        .map(|record| {
+            record["reason"]
+                .as_str()
+                .map_or_else(|| record["items"].as_array().unwrap().len().to_string(), String::from)
+        })
+        .collect()
+}
+
+fn json_list(member: &str, bytes: usize) -> (&'static str, String) {
+    ("application/json", format!("[{}]", vec![member; bytes / (member.len() + 1)].join(",")))
+}
+
+#[test]
+fn json_is_read_whole_or_fails_by_name() {
+    let row = json!({ "id": 1, "name": "A product", "price": 12.5, "about": "words ".repeat(40) }).to_string();
+    let place =
+        json!({ "id": 1, "geometry": { "type": "Polygon", "coordinates": [vec![[12.345, 45.678]; 20]] } }).to_string();
+    let pages = [&row, &place, r#"{"id":1}"#].map(|member| json_list(member, 30_000_000));
+    let rows = (30_000_000 / (row.len() + 1)).to_string();
+    assert_eq!(
+        large_pages(pages.into(), "[[extract]]\neach = '$[*]'\nfields.id = '$.id'"),
+        [&rows, "too_large", "too_large"]
+    );
+}
+
+#[test]
+fn xml_is_read_whole_or_fails_by_name() {
+    let feed = |items: usize, end: &str| {
+        (
+            "application/xml",
+            format!("<rss>{}{end}", "<item><a>1</a><b>2</b><c>3</c><d>4</d><e/></item>\n".repeat(items)),
+        )
+    };
+    let pages = vec![feed(600_000, "</rss>"), feed(3, "<item><a>1</a"), feed(3, "</rss><!-- cached")];
+    assert_eq!(large_pages(pages, "[[extract]]\neach = '//item'\nfields.a = './a'"), ["too_large", "unreadable", "3"]);
+}
+
+/// Pages of 178 KB with 10,000 new links each, to which a `<base>` adds so many bytes.
+fn link_farm(pages: usize, base: usize, options: &str) -> u64 {
+    let site = Site::new(1, move |hit| {
         let links = if hit.path.contains('-') { 0 } else { 10_000 };
-        Reply::html((0..links).map(|link| format!("<a href=/{:03}-{link:04}>", hit.number())).collect::<String>())
+        let links: String = (0..links).map(|link| format!("<a href={:04}-{link:04}>", hit.number())).collect();
+        Reply::html(format!("<base href=/{}>{links}", if base > 0 { "x".repeat(base) + "/" } else { String::new() }))
     });
     let rig = Rig::shared();
     rig.seeds(site.urls(pages));
@@ -104,9 +155,88 @@ fn link_farm(pages: usize, options: &str) -> u64 {
 }
 
 #[test]
+fn found_links_count_against_the_memory_budget() {
+    assert!(link_farm(16, 0, "--memory-budget 16MiB --max-queued 100") < 150);
+}
+
+#[test]
 #[ignore = "needs an optimised build; scripts/test --long runs it"]
 fn long_farm_of_three_million_links() {
-    assert!(link_farm(300, "") < MOST_MEGABYTES);
+    assert!(link_farm(300, 0, "") < MOST_MEGABYTES);
+}
+
+#[test]
+#[ignore = "needs an optimised build; scripts/test --long runs it"]
+fn long_farm_under_a_base_of_two_thousand_bytes() {
+    assert!(link_farm(150, 2000, "--max-queued 1000") < MOST_MEGABYTES);
+}
+
+/// Runs a command to its end, and returns its processor seconds and the most megabytes that it had.
+fn cost_of(rig: &Rig, line: &str) -> (f64, u64) {
+    let measure = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=sys.stderr); used = resource.getrusage(-1); print(used.ru_utime + used.ru_stime, used.ru_maxrss)";
+    let mut command =
+        rig.program("python3", &format!("-c '{measure}' {} {line}", rig.command("").get_program().display()));
+    let out = Process::spawn(&mut command).wait().expect(0).out;
+    let (time, kibibytes) = out.trim().split_once(' ').unwrap();
+    let cost = (time.parse().unwrap(), kibibytes.parse::<u64>().unwrap() * 1024 / 1_000_000);
+    println!("{line}: {cost:.1?}");
+    cost
+}
+
+fn records_of(run: u32, pages: usize, items: impl Fn(usize) -> serde_json::Value) -> String {
+    let time = format!("2026-01-0{run}T00:00:00Z");
+    let record = |page: usize| json!({ "id": format!("{:032x}", (page as u128 + 1) * 0x9e37_79b9_7f4a_7c15), "url": format!("https://shop.example/{page}"), "outcome": "fetched", "run": time, "fetched_at": time, "itemized": true, "items": items(page), "v": 1 });
+    (0..pages).map(|page| record(page).to_string() + "\n").collect()
+}
+
+#[test]
+#[ignore = "needs an optimised build; scripts/test --long runs it"]
+fn long_tables_of_sparse_columns_and_of_one_key() {
+    let rig = Rig::bare();
+    rig.write("sparse.jsonl", records_of(1, 200_000, |page| json!([{ format!("c{}", page % 9000): page }])));
+    assert!(cost_of(&rig, "export sparse.jsonl --to sparse.parquet").1 < 256);
+    let rows = |run: u32| {
+        records_of(run, 3000, |page| {
+            (0..100).map(|row| json!({ "shop": "one", "sku": page * 100 + row, "price": run })).collect()
+        })
+    };
+    rig.write("keyed.jsonl", rows(1) + &rows(2));
+    assert!(cost_of(&rig, "changes keyed.jsonl --key shop --to changes.jsonl").1 < 256);
+    assert_eq!(rig.read("changes.jsonl").matches("\"change\":\"changed\"").count(), 300_000);
+}
+
+#[test]
+#[ignore = "needs an optimised build; scripts/test --long runs it"]
+fn long_file_of_cookies() {
+    let (rig, site) = (Rig::shared(), Site::plain(500));
+    rig.seeds(site.urls(20_000));
+    rig.write(
+        "cookies.txt",
+        (0..30_000)
+            .map(|number| format!("{}\tFALSE\t/\tFALSE\t0\tc{}\tvalue\n", Site::address(number % 5000), number / 5000))
+            .collect::<String>(),
+    );
+    let [none, many] = ["--cookie-jar", "--cookies cookies.txt"]
+        .map(|jar| cost_of(&rig, &format!("crawl seeds.txt --fresh {FAST} {jar}")).0);
+    assert!(many < 1.5 * none);
+}
+
+#[test]
+#[ignore = "needs an optimised build; scripts/test --long runs it"]
+fn long_list_of_dead_letters() {
+    let rig = Rig::shared();
+    rig.seeds((0..100_000).map(|number| format!("http://127.0.0.1:9/{number}")).chain(["data:,fetched".to_owned()]));
+    rig.ok("crawl seeds.txt --log-level error");
+    until("they have arrived", || rig.status()["failed"] == 100_000);
+    let (_dashboard, port) = crate::dashboard::serve(&rig, "");
+    let timed = |what: &str, list: &dyn Fn() -> String| {
+        let start = std::time::Instant::now();
+        assert!(list().replace(',', "").contains("100000"));
+        println!("{what}: {:.2?}", start.elapsed());
+        assert!(start.elapsed() < seconds(2.0));
+    };
+    timed("failed list", &|| rig.ok("failed list").out);
+    timed("the dashboard", &|| http(port, "GET /api/failed", "").1);
 }
 
 #[test]

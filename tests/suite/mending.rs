@@ -110,7 +110,7 @@ fn dead_letters_know_their_run_and_are_cleared_once_fetched() {
         );
     let rig = Rig::shared();
     rig.seeds(site.urls(3).into_iter().chain([site.url(0, "/%E6%9D%B1%E4%BA%AC/gone")]));
-    let first = rig.ok(&format!("crawl seeds.txt {FAST} --json")).json();
+    let first = rig.run(&format!("crawl seeds.txt {FAST} --json")).expect(3).json();
     rig.dead_letters(4);
     for text in ["東京", "GONE", "%e6%9d%b1"] {
         rig.ok(&format!("failed list --url {text}"))

@@ -70,8 +70,8 @@ fn a_hosted_broker_with_its_limits() {
     // RabbitMQ 3.10 does not know this limit, and ignores it.
     rig.rabbitmqctl(&["eval", "application:set_env(rabbit, consumer_max_per_channel, 10)."]);
     rig.rabbitmqctl(&["set_vhost_limits", r#"{"max-queues": 20}"#]);
-    rig.run("enqueue data:,1").expect(1).says("allows no more queues").says("needs 30");
-    rig.rabbitmqctl(&["set_vhost_limits", r#"{"max-queues": 32, "max-connections": 4}"#]);
+    rig.run("enqueue data:,1").expect(1).says("allows no more queues").says("needs 31");
+    rig.rabbitmqctl(&["set_vhost_limits", r#"{"max-queues": 33, "max-connections": 4}"#]);
     rig.ok("doctor").says("it takes 524,288 bytes").says("A crawl can run, with 1 warning");
 
     // Two workers need six connections. A record that is too large fails alone.
@@ -164,4 +164,27 @@ fn a_slow_upload_finishes_and_a_failed_one_is_aborted() {
         store.hits().iter().filter(|hit| hit.method == method && hit.path.contains(part)).count()
     };
     assert_eq!([count("DELETE", "uploadId=id1"), count("POST", "uploadId=id2"), count("PUT", "/records/")], [1, 1, 1]);
+}
+
+#[test]
+fn a_redis_may_lack_the_command_object_and_a_cluster_a_slot_for_a_while() {
+    let (mut rig, site) = (Rig::shared(), Site::plain(40));
+    let [port, bus] = [(); 2].map(|()| free_port());
+    let line = format!(
+        "--port {port} --bind 127.0.0.1 --cluster-enabled yes --cluster-port {bus} --cluster-require-full-coverage no --rename-command OBJECT ''"
+    );
+    let _redis = Process::spawn(&mut rig.program("redis-server", &line));
+    await_port(port);
+    rig.endpoints.redis_url = format!("redis://127.0.0.1:{port}");
+    rig.redis::<()>(&["CLUSTER", "ADDSLOTSRANGE", "0", "16383"]);
+    until("the cluster is up", || rig.redis::<String>(&["CLUSTER", "INFO"]).contains("cluster_state:ok"));
+    let slot = rig.redis::<u16>(&["CLUSTER", "KEYSLOT", &rig.key("")]).to_string();
+    rig.seeds(site.urls(200));
+    let mut worker = rig.worker(&format!("{FAST} --until-done"));
+    rig.redis::<()>(&["CLUSTER", "DELSLOTS", &slot]);
+    worker.await_log("slot");
+    rig.redis::<()>(&["CLUSTER", "ADDSLOTS", &slot]);
+    rig.ok("enqueue seeds.txt");
+    worker.wait().because("finished");
+    site.saw_each_once(200);
 }

@@ -47,7 +47,7 @@ fn a_bare_crawl_resumes_with_the_options_that_the_run_began_with() {
 
     // The next run owes nothing to this one, least of all its way to private addresses.
     rig.ok(&format!("enqueue --fresh {}", site.url(0, "/0")));
-    rig.ok("crawl");
+    rig.run("crawl").expect(3);
     assert_eq!(rig.dead_letters(1)[0]["reason"], "private_address");
 }
 

@@ -142,3 +142,14 @@ fn traps_end_by_themselves_and_are_counted() {
         );
     }
 }
+
+#[test]
+fn a_link_that_hands_its_own_page_on_is_a_counted_trap() {
+    let site = Site::new(1, |hit| {
+        let own: String = url::form_urlencoded::byte_serialize(hit.path.as_bytes()).collect();
+        Reply::links(["login", "register"].map(|page| format!("/{page}?next={own}")))
+    });
+    let rig = Rig::shared();
+    rig.ok(&format!("crawl {} --follow {FAST}", site.url(0, "/")));
+    assert_eq!((site.page_count(), rig.status()["not_followed"]["trap"].as_u64()), (7, Some(8)));
+}

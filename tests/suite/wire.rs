@@ -251,3 +251,104 @@ fn warcio_decodes_every_record() {
         ]
     );
 }
+
+#[test]
+fn nginx_over_http2_takes_a_host_header_an_upgrade_and_an_odd_name() {
+    let rig = Rig::bare();
+    let server = "default_type text/plain; location /upgrade { add_header Upgrade h2,h2c; return 200 whole; } location / { return 200 \"$host $http_cookie\"; }";
+    let Some((_nginx, port)) = tls::nginx(&rig, server) else { return };
+    rig.write("cookies.txt", format!("localhost:{port}\tFALSE\t/\tFALSE\t0\tsid\t1\n"));
+    let with_host =
+        |host: &str| json!({ "url": format!("https://localhost:{port}/"), "headers": { "Host": host } }).to_string();
+    for (task, body) in [
+        (with_host("other.example"), "other.example "),
+        (with_host(&format!("localhost:{port}")), "localhost sid=1"),
+        (format!("https://localhost:{port}/upgrade"), "whole"),
+        (format!("https://a-.t.localhost:{port}/"), "a-.t.localhost "),
+    ] {
+        assert_eq!(rig.ok(&format!("{TRY} '{task}' --ca-file ca.pem --cookies cookies.txt")).json()["body"], body);
+    }
+}
+
+#[test]
+fn a_server_that_requires_http1_gets_it() {
+    let rig = Rig::bare();
+    let Some(mut config) = tls_server(&rig, b"h2") else { return };
+    Arc::make_mut(&mut config).alpn_protocols.push(b"http/1.1".to_vec());
+    let port = raw(move |stream| {
+        stream.set_nonblocking(true)?;
+        RUNTIME.block_on(async {
+            let mut stream = tokio_rustls::TlsAcceptor::from(config.clone())
+                .accept(tokio::net::TcpStream::from_std(stream)?)
+                .await?;
+            if stream.get_ref().1.alpn_protocol() == Some(b"h2") {
+                let mut connection = h2::server::handshake(stream).await.map_err(std::io::Error::other)?;
+                while let Some(Ok((_, mut respond))) = connection.accept().await {
+                    respond.send_reset(h2::Reason::HTTP_1_1_REQUIRED);
+                }
+                return Ok(());
+            }
+            tokio::io::AsyncReadExt::read_buf(&mut stream, &mut Vec::with_capacity(4096)).await?;
+            tokio::io::AsyncWriteExt::write_all(&mut stream, b"HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nwhole").await
+        })
+    });
+    assert_eq!(rig.ok(&format!("{TRY} https://localhost:{port}/ --ca-file ca.pem")).json()["body"], "whole");
+}
+
+#[test]
+fn a_gzip_stream_that_is_whole_is_the_page_whatever_its_length_says() {
+    let (page, rig) = ("word ".repeat(2000), Rig::bare());
+    let packed = gzip(page.as_bytes());
+    let port = raw(move |mut stream| {
+        let sent = if head(&stream).starts_with("GET /cut") { packed.len() - 9 } else { packed.len() };
+        stream.write_all(
+            &[b"HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\nContent-Length: 10000\r\n\r\n", &packed[..sent]].concat(),
+        )
+    });
+    assert_eq!(rig.ok(&format!("{TRY} http://127.0.0.1:{port}/")).json()["body"], page);
+    assert_eq!(rig.run(&format!("{TRY} http://127.0.0.1:{port}/cut")).json()["reason"], "protocol");
+}
+
+#[test]
+fn cookies_are_deleted_by_any_date_that_a_browser_reads_and_keep_their_bytes() {
+    let port = raw(|mut stream| {
+        let request: Vec<u8> = BufReader::new(&stream)
+            .split(b'\n')
+            .map_while(Result::ok)
+            .take_while(|line| line.len() > 1)
+            .flatten()
+            .collect();
+        let has = |text: &[u8]| request.windows(text.len()).any(|part| part == text);
+        stream.write_all(match () {
+            () if has(b"GET /set") => b"HTTP/1.1 302 \r\nLocation: /delete\r\nSet-Cookie: a=1\r\nSet-Cookie: b=2\r\nSet-Cookie: name=Ren\xe9\r\n\r\n",
+            () if has(b"GET /delete") => b"HTTP/1.1 302 \r\nLocation: /show\r\nSet-Cookie: a=x; Expires=Thu, 1 Jan 1970 00:00:00 UTC\r\n\
+                Set-Cookie: b=x; expires=Thursday, 01-Jan-1970 00:00:01 GMT\r\n\r\n",
+            () if has(b": name=Ren\xe9\r") => b"HTTP/1.1 200 OK\r\n\r\nwhole",
+            () => b"HTTP/1.1 400 \r\n\r\n",
+        })
+    });
+    for jar in ["", "--cookie-jar"] {
+        assert_eq!(Rig::bare().ok(&format!("{TRY} http://127.0.0.1:{port}/set {jar}")).json()["body"], "whole");
+    }
+}
+
+#[test]
+fn a_refresh_is_read_in_its_pages_encoding() {
+    let page = encoding_rs::WINDOWS_1251
+        .encode("<meta charset=windows-1251><meta http-equiv=refresh content='0; url=/цена?к=да'>")
+        .0;
+    let site = Site::new(1, move |hit| if hit.path == "/" { Reply::html(page.clone()) } else { Reply::page() });
+    Rig::bare().ok(&format!("{TRY} {}", site.url(0, "/")));
+    assert_eq!(site.paths(), ["/", "/%D1%86%D0%B5%D0%BD%D0%B0?%EA=%E4%E0"]);
+}
+
+#[test]
+fn a_rendered_page_may_post_any_bytes_with_any_header() {
+    let script = "fetch('/api', {method: 'POST', body: new Uint8Array([0xED, 0xA0, 0x80]), headers: {'Host-Id': '7'}})";
+    let site =
+        Site::new(1, move |_| Reply::html(format!("<script>{script}.then(() => document.title = 'Sent')</script>")));
+    let Some(_) = tool("chromium") else { return };
+    assert_eq!(Rig::bare().ok(&format!("{TRY} {} --render always", site.url(0, "/"))).json()["title"], "Sent");
+    let post = site.pages().into_iter().find(|hit| hit.method == "POST").unwrap();
+    assert_eq!((post.body.as_str(), post.headers["host-id"].as_str()), ("\u{ed}\u{a0}\u{80}", "7"));
+}

@@ -1,11 +1,10 @@
 //! What steers a worker: the fleet's orders, limits and clock, and its own reason to stop.
 
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicI64, AtomicU64};
 use std::time::Duration;
 
-use chrono::Utc;
 use leveret_common::Result;
 use leveret_common::drops::{Choice, Chooser};
 use leveret_common::record::{Failure, Reason};
@@ -37,11 +36,10 @@ pub(crate) struct Control {
     /// What the latest heartbeat heard.
     pub orders: watch::Sender<Orders>,
     pub limits: watch::Sender<Limits>,
-    drops: watch::Sender<Vec<Chooser>>,
+    drops: watch::Sender<Vec<(Run, Chooser)>>,
     pub stopping: CancellationToken,
     exit: OnceLock<Result<ExitReason>>,
-    /// Redis's clock less this machine's, in milliseconds.
-    clock_offset: AtomicI64,
+
     /// Requests for pages.
     requests: AtomicU64,
     max_requests: Option<u64>,
@@ -60,15 +58,6 @@ impl Control {
 
     pub(crate) fn exit(&self) -> Option<Result<ExitReason>> {
         self.exit.get().cloned()
-    }
-
-    /// Redis's clock, which every worker shares, in milliseconds since 1970.
-    pub(crate) fn now(&self) -> u64 {
-        (Utc::now().timestamp_millis() + self.clock_offset.load(Relaxed)) as u64
-    }
-
-    pub(crate) fn set_clock(&self, now: u64) {
-        self.clock_offset.store(now as i64 - Utc::now().timestamp_millis(), Relaxed);
     }
 
     /// Waits until the recrawl that began `run` has enqueued all its pages. Before that, a link would bring one in
@@ -93,15 +82,17 @@ impl Control {
     }
 
     /// Takes the rules of `queue drop` as Redis holds them.
-    pub(crate) fn set_drops(&self, rules: &[String]) {
-        let compile = |rule: &String| serde_json::from_str::<Choice>(rule).ok()?.compile().ok();
+    pub(crate) fn set_drops(&self, rules: &[(Run, String)]) {
+        let compile =
+            |(run, rule): &(Run, String)| Some((*run, serde_json::from_str::<Choice>(rule).ok()?.compile().ok()?));
         self.drops.send_replace(rules.iter().filter_map(compile).collect());
     }
 
-    /// Why a task is to be skipped, if an operator has dropped it.
-    pub(crate) fn dropped(&self, url: &Url, label: &str) -> Option<Failure> {
+    /// Why a task is to be skipped, if an operator has dropped it from its run.
+    pub(crate) fn dropped(&self, url: &Url, label: &str, run: Run) -> Option<Failure> {
         let rules = self.drops.borrow();
-        let rule = rules.iter().find(|rule| rule.takes(url, label))?;
+        let (_, rule) =
+            rules.iter().find(|(of, rule)| *of >= run.max(self.orders.borrow().run) && rule.takes(url, label))?;
         Some(Failure::new(Reason::Dropped, format!("by `leveret queue drop {}`", rule.choice)))
     }
 

@@ -15,8 +15,10 @@ pub(crate) struct Found {
 }
 
 impl Found {
-    /// About what a link takes on its way to the broker, besides its text.
-    pub(crate) const BYTES: u64 = 1024;
+    /// About what a link with so much text takes on its way to the broker.
+    pub(crate) fn memory_for(text_bytes: usize) -> u64 {
+        1024 + 3 * text_bytes as u64
+    }
 
     pub(crate) fn id(&self, ignored: &[String]) -> Fingerprint {
         let id = self.task.fingerprint(&self.url, ignored);
@@ -25,7 +27,7 @@ impl Found {
 
     pub(crate) fn memory(&self) -> u64 {
         let meta = self.task.meta.as_ref().map_or(0, |meta| meta.get().len());
-        Self::BYTES + 2 * (self.url.as_str().len() + self.task.body.len() + meta) as u64
+        Self::memory_for(self.url.as_str().len() + self.task.body.len() + meta)
     }
 
     /// `page` is the task whose page has the link.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use leveret_common::record::{Outcome, Reason};
-use leveret_common::store::{Claim, Claimant, SlotWanted, TOP_LINE, Verdict};
+use leveret_common::store::{Claim, Claimant, Lettered, SlotWanted, TOP_LINE, Verdict};
 use leveret_common::task::{FEED_LABEL, Render, Run, START_LABEL, Stamp, Task, Token, host_of, route_of};
 use leveret_common::text::{printable, without_password};
 use leveret_fetch::{Response, Target, Wishes};
@@ -68,6 +68,7 @@ impl Job {
     pub(crate) fn alone(task: Task, url: Url, mut stamp: Stamp) -> Self {
         let (home, mut target) = (host_of(&url).into(), Target::new(url, stamp.hop.take()));
         target.referrer.clone_from(&stamp.parent);
+        target.named = stamp.named();
         let has_sent = target.hop.count > 0;
         Self {
             next_token: stamp.token,
@@ -160,8 +161,23 @@ impl Job {
     /// The task starts afresh, in a worker that has a browser.
     pub(crate) fn leave_to_browser(&mut self) {
         self.task.render = self.task.render.filter(|render| !render.is_on()).or(Some(Render::Always));
+        self.start_again();
+    }
+
+    /// What it has done so far does not count as an attempt.
+    pub(crate) fn start_again(&mut self) {
         (self.has_sent, self.stamp.ticket, self.stamp.robots_hop) = (false, None, None);
         self.target.restart();
+    }
+
+    /// What its dead letter is listed by.
+    pub(crate) fn letter(&self) -> Lettered {
+        Lettered::of_task(
+            &self.task,
+            self.target.first(),
+            self.stamp.id,
+            Some(&self.stamp).filter(|_| !self.is_foreign),
+        )
     }
 
     /// The host of the seed that led here.

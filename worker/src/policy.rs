@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use leveret_common::record::Reason;
+use leveret_common::record::{Reason, is_transient};
 use leveret_common::store::{SlotReport, Subject};
 use leveret_common::task::host_of;
 use leveret_fetch::{Purpose, Request};
@@ -13,12 +13,8 @@ use crate::stop::Retry;
 
 const LONGEST_DELAY: Duration = Duration::from_secs(3600);
 
-pub(crate) fn may_pass(reason: Reason, also: &[u16]) -> bool {
-    match reason {
-        Reason::Http(status) => matches!(status, 408 | 429 | 500..=599) || also.contains(&status),
-        Reason::Timeout | Reason::Dns | Reason::Connect | Reason::Protocol => true,
-        _ => false,
-    }
+fn may_pass(reason: Reason, also: &[u16]) -> bool {
+    reason.is_transient() || matches!(reason, Reason::Http(status) if also.contains(&status))
 }
 
 /// `None` when the task is not to be tried again. The delay doubles, with up to half as much again as jitter.
@@ -44,7 +40,7 @@ pub(crate) fn report_status(status: u16, also: &[u16], held: Duration, pause: Du
         429 | 503 => SlotReport::SlowDown(held, Reason::Http(status), pause),
         _ if also.contains(&status) && !is_robots => SlotReport::SlowDown(held, Reason::Http(status), pause),
         502 | 504 => SlotReport::Unreachable(held, Reason::Http(status)),
-        408 | 500.. if is_robots => SlotReport::Unreachable(held, Reason::Http(status)),
+        _ if is_robots && is_transient(status) => SlotReport::Unreachable(held, Reason::Http(status)),
         _ => SlotReport::Answered(held),
     }
 }

@@ -12,7 +12,7 @@ use leveret_browser::NOT_INSTALLED;
 use leveret_common::record::Outcome;
 use leveret_common::settings::{Global, SettingsFile, SiteOptions};
 use leveret_common::task::{Render, Run, Stamp, Task, Token};
-use leveret_fetch::{Fetcher, HostTables, Purpose, Response, Target};
+use leveret_fetch::{Fetcher, HostTables, Purpose, Request, Response};
 use serde_json::{Value, json};
 use tracing::warn;
 
@@ -20,7 +20,7 @@ use crate::found::Found;
 use crate::handler::Handler;
 use crate::job::Job;
 use crate::options::PageOptions;
-use crate::page::{Notes, refresh};
+use crate::page::Notes;
 use crate::render::{Outside, Renderer};
 use crate::robots::{self, Robots};
 use crate::rules::Rules;
@@ -149,7 +149,13 @@ impl Trier {
         loop {
             self.fetcher.check(&job.target.url).map_err(Stop::for_good)?;
             if job.target.url.has_host() && !self.options.ignore_robots {
-                self.check_robots(&job.target).await?;
+                let key = robots::key(&self.fetcher, &job.task, &job.target.url);
+                if !robots::fetch(&mut &self.fetcher, &self.fetcher, &key, &job.target, None)
+                    .await?
+                    .allows(&job.target.url)
+                {
+                    return Err(Stop::Skipped(robots::disallowed(&job.target.url)));
+                }
             }
             self.fetcher.spares(&job.target.url).map_or(Ok(()), |why| Err(Stop::Skipped(why)))?;
             job.has_sent = true;
@@ -160,26 +166,20 @@ impl Trier {
             if response.is_success() {
                 response.decode(self.fetcher.cap(Purpose::Page))?;
                 let most = self.options.max_redirects;
-                let Some(next) = refresh(&job.target.url, &response).filter(|_| most > 0) else { return Ok(response) };
+                let Some(next) = response.refresh(&job.target.url).filter(|_| most > 0) else { return Ok(response) };
                 job.target.move_to(next, &job.task, &response, most).map_err(Stop::for_good)?;
             } else if !job.target.follow(&job.task, &response, self.options.max_redirects).map_err(Stop::for_good)? {
                 return Err(Stop::for_good(response.failure()));
             }
         }
     }
+}
 
-    async fn check_robots(&self, page: &Target) -> Result<(), Stop> {
-        let ((task, mut target), cap) = (robots::request(page), self.fetcher.cap(Purpose::Robots));
-        loop {
-            let request = self.fetcher.prepare(&task, &target, Purpose::Robots);
-            let mut response = self.fetcher.get(&request).await.map_err(|error| error.map(robots::blame))?;
-            self.fetcher.answered(&request, &response).await?;
-            match robots::read(&task, &mut target, &mut response, cap).map_err(|error| error.map(robots::blame))? {
-                None => {}
-                Some(rules) if rules.allows(&page.url) => return Ok(()),
-                Some(_) => return Err(Stop::Skipped(robots::disallowed(&page.url))),
-            }
-        }
+impl robots::Courier for &Fetcher {
+    async fn get(&mut self, request: Request<'_>) -> Result<Response, Stop> {
+        let response = self.get_waiting(&request).await?;
+        self.answered(&request, &response).await?;
+        Ok(response)
     }
 }
 

@@ -109,6 +109,13 @@ impl Broker {
         self.control(|link, prefix| Box::pin(topology::depths(link, prefix))).await
     }
 
+    /// A queue that does not exist counts as empty.
+    pub(crate) async fn depth(&self, queue: Queue) -> Result<Depth> {
+        let depth =
+            self.control(|link, prefix| Box::pin(async move { topology::depth(link, &queue.name(prefix)).await }));
+        Ok(depth.await?.unwrap_or_default())
+    }
+
     /// Asks queues that were counted as empty for a message. It fails while one of them has no leader.
     pub(crate) async fn confirm_empty(&self, queues: Vec<Queue>) -> Result<bool> {
         self.control(|link, prefix| Box::pin(topology::confirm_empty(link, prefix, queues.clone()))).await

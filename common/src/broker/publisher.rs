@@ -26,6 +26,14 @@ const WINDOW: usize = 4096;
 pub struct Message {
     pub route: Route,
     pub body: Bytes,
+    /// Those of the dead letter that this is a copy of.
+    pub(super) properties: Option<Box<BasicProperties>>,
+}
+
+impl Message {
+    pub fn new(route: Route, body: impl Into<Bytes>) -> Self {
+        Self { route, body: body.into(), properties: None }
+    }
 }
 
 struct Request {
@@ -261,7 +269,10 @@ impl Owner {
             let (message, options) = (message.clone(), BasicPublishOptions { mandatory: true, immediate: false });
             async move {
                 let (exchange, key) = message.route.address(prefix);
-                let properties = BasicProperties::default().with_delivery_mode(PERSISTENT);
+                let properties = message
+                    .properties
+                    .map_or_else(BasicProperties::default, |given| *given)
+                    .with_delivery_mode(PERSISTENT);
                 channel.basic_publish(&exchange, &key, options, &message.body, properties).await?.await
             }
         };

@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use lapin::options::QueueDeclareOptions;
-use lapin::{Channel, Consumer};
+use lapin::{BasicProperties, Channel, Consumer};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::link::{CALL_TIME, Link};
 use super::settler::{ACK_PACE, Order, Settlement, settle};
-use super::{Broker, Queue};
+use super::{Broker, Message, Queue, Route};
 use crate::Result;
 
 /// Hosted brokers allow no more.
@@ -29,6 +29,8 @@ pub struct Delivery {
     pub body: Vec<u8>,
     pub queue: Queue,
     pub redelivered: bool,
+    /// Kept only of a dead letter, whose headers say why the broker moved it.
+    properties: Option<Box<BasicProperties>>,
     receipt: Receipt,
 }
 
@@ -47,6 +49,14 @@ impl Drop for Receipt {
 }
 
 impl Delivery {
+    /// A message that can take this one's place in its queue. The body moves to that.
+    pub(crate) fn take_copy(&mut self) -> Message {
+        Message {
+            properties: self.properties.take(),
+            ..Message::new(Route::To(self.queue), std::mem::take(&mut self.body))
+        }
+    }
+
     pub fn ack(mut self) {
         self.receipt.settlement = Settlement::Ack;
     }
@@ -221,5 +231,12 @@ impl Subscription {
 fn wrap(delivery: lapin::message::Delivery, queue: Queue, settler: &mpsc::UnboundedSender<Order>) -> Delivery {
     let receipt =
         Receipt { queue, tag: delivery.delivery_tag, settlement: Settlement::HandBack, settler: settler.clone() };
-    Delivery { body: delivery.data, queue, redelivered: delivery.redelivered, receipt }
+
+    let headers = delivery.properties.headers().as_ref().filter(|_| queue == Queue::Failed);
+    let properties = headers.map(|headers| {
+        let mut headers = headers.inner().clone();
+        headers.remove("x-delivery-count");
+        Box::new(BasicProperties::default().with_headers(headers.into()))
+    });
+    Delivery { body: delivery.data, properties, queue, redelivered: delivery.redelivered, receipt }
 }

@@ -36,6 +36,8 @@ pub enum Queue {
     Browser,
     Failed,
     Results,
+    /// One message, with a copy of the operator's orders.
+    Orders,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,7 +57,7 @@ pub fn wait_queue(wait: Duration) -> u8 {
 
 impl Queue {
     pub(super) fn all() -> impl Iterator<Item = Self> {
-        [Self::Failed, Self::Packed, Self::Browser]
+        [Self::Failed, Self::Orders, Self::Packed, Self::Browser]
             .into_iter()
             .chain((0..=MAX_PRIORITY).map(Self::Ready))
             .chain((0..WAITS).map(Self::Wait))
@@ -68,6 +70,7 @@ impl Queue {
             Self::Wait(power) => format!("{prefix}url_tasks.wait.{}s", 1u32 << power),
             Self::Packed => format!("{prefix}url_tasks.packed"),
             Self::Browser => format!("{prefix}url_tasks.browser"),
+            Self::Orders => format!("{prefix}url_tasks.orders"),
             Self::Failed => format!("{prefix}failed_urls"),
             Self::Results => format!("{prefix}url_results"),
         }
@@ -82,7 +85,7 @@ impl Queue {
             }
             Self::Wait(power) => arguments.push(("x-message-ttl", (1000i64 << power).into())),
             Self::Packed => arguments.push(("x-overflow", text("reject-publish"))),
-            Self::Failed | Self::Results => {}
+            Self::Failed | Self::Results | Self::Orders => {}
         }
         if matches!(self, Self::Ready(_) | Self::Browser | Self::Wait(_)) {
             arguments.push(("x-dead-letter-exchange", text("")));
@@ -172,14 +175,15 @@ pub(super) async fn depth(link: &mut Link, name: &str) -> Result<Option<Depth>> 
 pub(super) async fn depths(link: &mut Link, prefix: &str) -> Result<Depths> {
     refuse_newer(link, prefix).await?;
     let mut depths = Depths::default();
-    for queue in Queue::all() {
+    for queue in Queue::all().filter(|queue| *queue != Queue::Orders) {
         let depth = depth(link, &queue.name(prefix)).await?.unwrap_or_default();
         match queue {
             Queue::Ready(level) => depths.ready[usize::from(level)] = depth,
             Queue::Wait(power) => depths.waits[usize::from(power)] = depth,
             Queue::Packed => depths.packed = depth,
             Queue::Browser => depths.browser = depth,
-            Queue::Failed | Queue::Results => depths.failed = depth,
+            Queue::Failed => depths.failed = depth,
+            Queue::Results | Queue::Orders => {}
         }
     }
     Ok(depths)

@@ -4,6 +4,7 @@
 //! process id that has passed to another process is never taken for it.
 
 use std::fs::{self, File};
+use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -46,16 +47,21 @@ impl Daemon {
         File::open(&self.log).is_ok_and(|log| log.try_lock_shared().is_err())
     }
 
-    pub(super) fn start(&self, mut command: Command) -> Result<()> {
+    pub(super) fn start(&self, (mut command, input): (Command, String)) -> Result<()> {
         let log = File::options().append(true).create(true).open(&self.log)?;
         log.lock()?;
         log.set_len(0)?;
         // In a group of its own it does not hear the Ctrl-C that is meant for the crawl.
-        command.process_group(0).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+        command.process_group(0).stdin(Stdio::piped()).stdout(log.try_clone()?).stderr(log);
         let mut child = command.spawn().with_context(|| format!("cannot run {}", self.program.name()))?;
-        fs::write(&self.pid, child.id().to_string())?;
+        // It waits for the end of its input, so none runs with half its settings, or with nobody knowing its id.
+        let mut stdin = child.stdin.take().context("it has no pipe")?;
+        let told = fs::write(&self.pid, child.id().to_string()).and_then(|()| stdin.write_all(input.as_bytes()));
+        if told.is_err() {
+            child.kill()?;
+        }
         std::thread::spawn(move || child.wait());
-        Ok(())
+        told.with_context(|| format!("cannot start {}", self.program.name()))
     }
 
     pub(super) async fn stop(&self) -> Result<()> {

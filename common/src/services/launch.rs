@@ -6,8 +6,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use super::Program;
 use super::state::State;
+use super::{Program, broker_home};
 
 /// Debian and Fedora put a wrapper on PATH that switches user, and the real scripts here.
 const REAL_SCRIPTS: &str = "/usr/lib/rabbitmq/bin";
@@ -30,10 +30,10 @@ pub(super) fn locate(program: Program) -> Result<PathBuf> {
     })
 }
 
-/// Writes the program's configuration, and returns the command that runs it in the foreground.
+/// Writes the program's configuration, and returns the command that runs it in the foreground, with its input.
 /// A file `rabbitmq.local.conf` or `redis.local.conf` in the folder is read after ours, and so wins.
-pub(super) fn prepare(program: Program, path: &Path, folder: &Path, state: &State) -> Result<Command> {
-    let mut command = Command::new(path);
+pub(super) fn prepare(program: Program, path: &Path, folder: &Path, state: &State) -> Result<(Command, String)> {
+    let (mut command, mut input) = (Command::new(path), String::new());
     let local = |name: &str| fs::read_to_string(folder.join(name)).unwrap_or_default();
     match program {
         Program::PortMapper => {
@@ -46,12 +46,14 @@ pub(super) fn prepare(program: Program, path: &Path, folder: &Path, state: &Stat
                 "bind 127.0.0.1\nport {redis_port}\nrequirepass {redis_password}\ndir redis\nappendonly yes\nsave \"\"\n\
                  maxmemory-policy noeviction\nhash-max-listpack-entries 512\n"
             );
-            fs::write(folder.join("redis.conf"), settings + &local("redis.local.conf"))?;
-            command.arg("redis.conf");
+            // Redis takes a file's path for a pattern, and if that matches nothing, starts with no settings at all.
+            input = settings + &local("redis.local.conf");
+            command.arg("-");
         }
         Program::Broker => {
-            let home = folder.join("rabbitmq");
-            fs::create_dir_all(&home)?;
+            fs::create_dir_all(folder.join("rabbitmq"))?;
+            let home = broker_home::reach(folder)?;
+            broker_home::follow_move(&home)?;
             let State { amqp_port, amqp_password, .. } = state;
             // The default write-ahead log of 512 MB is held in memory, and replayed at each start.
             let settings = format!(
@@ -64,11 +66,11 @@ pub(super) fn prepare(program: Program, path: &Path, folder: &Path, state: &Stat
             fs::write(home.join("advanced.config"), advanced)?;
             fs::write(home.join("enabled_plugins"), "[].\n")?;
             fs::write(home.join("rabbitmq-env.conf"), "")?;
-            broker_environment(&mut command, folder, state);
+            broker_environment(&mut command, &home, state);
         }
     }
     command.current_dir(folder);
-    Ok(command)
+    Ok((command, input))
 }
 
 /// RabbitMQ refuses a key that is given twice.
@@ -80,13 +82,12 @@ fn overridden(ours: &str, local: &str) -> String {
 
 pub(super) fn rabbitmqctl(folder: &Path, state: &State) -> Result<Command> {
     let mut command = Command::new(locate(Program::Broker)?.with_file_name("rabbitmqctl"));
-    broker_environment(&mut command, folder, state);
+    broker_environment(&mut command, &broker_home::reach(folder)?, state);
     command.current_dir(folder);
     Ok(command)
 }
 
-fn broker_environment(command: &mut Command, folder: &Path, state: &State) {
-    let home = folder.join("rabbitmq");
+fn broker_environment(command: &mut Command, home: &Path, state: &State) {
     // Settings that are meant for another RabbitMQ must not reach this one.
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("RABBITMQ_")) {
         command.env_remove(name);

@@ -1,9 +1,11 @@
 //! The private RabbitMQ and Redis: the installed programs, run on loopback with their data in one folder.
 
+mod broker_home;
 mod daemon;
 mod launch;
 mod state;
 
+use std::convert::Infallible;
 use std::fs::{self, File};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
@@ -17,12 +19,15 @@ pub use daemon::Program;
 use state::State;
 
 use crate::broker::Broker;
+use crate::retry::Trouble;
 use crate::store::Store;
 
 /// Where commands look for private services.
 pub const FOLDER: &str = ".leveret";
 /// A broker with a large backlog reads its whole log when it starts.
 const START_TIME: Duration = Duration::from_secs(300);
+/// A broker that runs, and has not answered for so long, is started again.
+const LONGEST_SILENCE: Duration = Duration::from_secs(45);
 const PROGRESS_EVERY: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Debug)]
@@ -74,16 +79,70 @@ impl Services {
     /// Starts those of `programs` that are not running, and waits until they answer.
     pub async fn start(&self, programs: &[Program]) -> Result<Endpoints> {
         let _lock = self.exclusive().await?;
-        let mut state = State::load(&self.folder)?;
-        let stopped: Vec<Program> = programs.iter().copied().filter(|one| !self.daemon(*one).is_running()).collect();
-        let commands = stopped.iter().map(|program| launch::locate(*program)).collect::<Result<Vec<_>>>()?;
-        stopped.iter().for_each(|program| state.free_ports(*program));
+        let _ = fs::remove_file(self.folder.join("down"));
+        let (mut state, here) = (State::load(&self.folder)?, self.folder.display().to_string());
+        if !state.folder.is_empty() && state.folder != here {
+            // The broker still looks for its files where they were.
+            self.daemon(Program::Broker).kill().await?;
+        }
+        state.folder = here;
+        self.stopped(programs).into_iter().for_each(|program| state.free_ports(program));
         state.save(&self.folder)?;
+        self.start_stopped(programs, &state).await
+    }
+
+    fn stopped(&self, programs: &[Program]) -> Vec<Program> {
+        programs.iter().copied().filter(|one| !self.daemon(*one).is_running()).collect()
+    }
+
+    /// Starts again, on the same ports, whichever of `programs` dies, unless an operator has taken them down.
+    pub async fn supervise(&self, programs: &[Program]) -> Infallible {
+        let mut answered = Instant::now();
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            if let Err(error) = self.revive(programs, &mut answered).await {
+                warn!("{error:#}; trying again");
+                tokio::time::sleep(PROGRESS_EVERY).await;
+            }
+        }
+    }
+
+    async fn revive(&self, programs: &[Program], answered: &mut Instant) -> Result<()> {
+        let state = State::load(&self.folder)?;
+        let is_doubted = programs.contains(&Program::Broker) && !Trouble::all().is_empty();
+        if !is_doubted || Broker::new(&state.endpoints().amqp_url, "", Default::default())?.ping().await.is_ok() {
+            *answered = Instant::now();
+        }
+        let is_silent = answered.elapsed() > LONGEST_SILENCE;
+        if self.stopped(programs).is_empty() && !is_silent {
+            return Ok(());
+        }
+        let asked = Instant::now();
+        let _lock = self.exclusive().await?;
+        *answered = Instant::now();
+        if self.folder.join("down").exists() {
+            return Ok(());
+        }
+        // If another process had the turn, the broker was silent because that was starting it.
+        if is_silent && asked.elapsed() < Duration::from_secs(1) {
+            self.daemon(Program::Broker).kill().await?;
+        }
+        self.stopped(programs)
+            .iter()
+            .for_each(|program| warn!("the private {} has stopped; starting it again", program.name()));
+        let started = self.start_stopped(programs, &state).await;
+        *answered = Instant::now();
+        started.map(drop)
+    }
+
+    async fn start_stopped(&self, programs: &[Program], state: &State) -> Result<Endpoints> {
+        let stopped = self.stopped(programs);
+        let commands = stopped.iter().map(|program| launch::locate(*program)).collect::<Result<Vec<_>>>()?;
         if stopped.contains(&Program::Broker) {
             info!("starting the private RabbitMQ and Redis in {}", self.folder.display());
         }
         for (program, path) in stopped.into_iter().zip(commands) {
-            self.daemon(program).start(launch::prepare(program, &path, &self.folder, &state)?)?;
+            self.daemon(program).start(launch::prepare(program, &path, &self.folder, state)?)?;
         }
         let endpoints = state.endpoints();
         for program in programs {
@@ -130,6 +189,7 @@ impl Services {
 
     /// Stops the services, whoever uses them. Returns whether anything was running.
     pub async fn take_down(self) -> Result<bool> {
+        fs::write(self.folder.join("down"), "")?;
         let (is_last, stopped) = (self.is_last_user()?, self.stop().await?);
         if stopped && !is_last {
             warn!("other commands were using the services; workers lose nothing, and go on after `leveret up`");

@@ -21,6 +21,9 @@ pub(super) struct State {
     pub redis_port: u16,
     pub amqp_password: String,
     pub redis_password: String,
+    /// Where the services were last started, in words.
+    #[serde(default)]
+    pub folder: String,
 }
 
 impl State {
@@ -37,6 +40,7 @@ impl State {
                 redis_port: free_port(),
                 amqp_password: password()?,
                 redis_password: password()?,
+                folder: String::new(),
             }),
             Err(error) => Err(error).with_context(|| format!("cannot read {}", path.display())),
         }

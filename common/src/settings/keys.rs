@@ -1,4 +1,4 @@
-//! Makes every option a key of the settings file, and a `LEVERET_*` variable.
+//! Makes options keys of the settings file, and `LEVERET_*` variables.
 //!
 //! A key becomes its option's default, so the flag beats the environment, and that beats the file.
 
@@ -13,7 +13,49 @@ use super::SettingsFile;
 /// The keys that hold tables, which their owners read.
 const TABLES: [&str; 6] = ["hosts", "follow", "extract", "render", "namespaces", "schedule"];
 
+/// One command's filters and consents. As settings they would silently act on every later command.
+const TYPED_ONLY: [&str; 24] = [
+    "all",
+    "allow_empty",
+    "allow_unfinished",
+    "change_rules",
+    "check",
+    "dry_run",
+    "empty",
+    "from",
+    "host",
+    "label",
+    "limit",
+    "match",
+    "outcome",
+    "reason",
+    "rule",
+    "run",
+    "select",
+    "since",
+    "undo",
+    "until",
+    "url",
+    "watch",
+    "xpath",
+    "yes",
+];
+
 impl SettingsFile {
+    /// A sentence for each key that is not obeyed.
+    pub fn ignored_keys(&self) -> Vec<String> {
+        let keys = self.read::<BTreeMap<Spanned<String>, Value>>().unwrap_or_default().into_keys();
+        let say = |key: Spanned<String>| {
+            let flag = key.get_ref().replace('_', "-");
+            self.error_at(
+                key.span(),
+                format!("`{key}` is no setting, and is ignored; give --{flag} to the command that it is for"),
+            )
+            .to_string()
+        };
+        keys.filter(|key| TYPED_ONLY.contains(&key.get_ref().as_str())).map(say).collect()
+    }
+
     /// Gives the options of `command` and of its subcommands their defaults from this file. Those in `above`, as they
     /// would be typed, go before the file's.
     pub fn apply(&self, command: Command, above: &BTreeMap<String, Vec<String>>) -> Result<Command> {
@@ -28,6 +70,7 @@ impl SettingsFile {
                 return Err(self.error_at(key.span(), message));
             }
             match (options.get(name), texts(&value)) {
+                _ if TYPED_ONLY.contains(&name.as_str()) => {}
                 (Some(option), Some(texts)) => {
                     let checked = check(option, texts);
                     let texts = checked.map_err(|cause| self.error_at(key.span(), format!("`{name}`: {cause}")))?;
@@ -100,19 +143,18 @@ fn is_flag(option: &Arg) -> bool {
 }
 
 fn with_defaults(command: Command, defaults: &BTreeMap<String, Vec<String>>) -> Command {
-    // Which tasks and dead letters are changed is said on the command line, never by a key that was meant for something else.
-    if ["retry", "discard", "drop", "redo"].contains(&command.get_name()) {
-        return command;
-    }
-    // These keys are for exports and for a crawl's results. They must not hide dead letters, nor have those overwritten.
+    // These keys are for exports and for a crawl's results, which must not be overwritten.
     let foreign: &[&str] = match command.get_name() {
-        "list" => &["run"],
-        "changes" => &["to", "format", "until"],
+        "changes" => &["to", "format"],
         "replay" => &["output"],
         _ => &[],
     };
     command.mut_subcommands(|command| with_defaults(command, defaults)).mut_args(|mut option| {
-        let Some(key) = key_of(&option).filter(|key| !foreign.contains(&key.as_str())) else { return option };
+        let Some(key) =
+            key_of(&option).filter(|key| !foreign.contains(&key.as_str()) && !TYPED_ONLY.contains(&key.as_str()))
+        else {
+            return option;
+        };
         let variable = format!("LEVERET_{}", key.to_uppercase());
         if is_flag(&option) && (defaults.contains_key(&key) || std::env::var_os(&variable).is_some()) {
             // The command line must be able to say `--flag=false` to a flag that is on elsewhere.

@@ -21,7 +21,7 @@ pub struct SiteOptions {
     /// Allow loopback, private and other non-public addresses: all of them, or these ranges
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "CIDR,…")]
     #[arg(value_parser = Guard::parse)]
-    allow_private: Option<Guard>,
+    pub allow_private: Option<Guard>,
     /// The User-Agent header; the robots.txt token stays `leveret`
     #[arg(long, default_value = concat!("leveret/", env!("CARGO_PKG_VERSION")), value_name = "TEXT")]
     #[arg(value_parser = values::header_value)]

@@ -139,7 +139,10 @@ impl Connector {
                 fatal("is a cluster, which has only database 0; correct the end of REDIS_URL or --redis-url")
             }
             // A script that meets a failover, or a slot that is being moved.
-            _ if words.contains("cluster is down") || words.contains("non local key") => {
+            _ if ["cluster is down", "non local key", "slot not served", "during rehashing", "unstable state"]
+                .iter()
+                .any(|sign| words.to_lowercase().contains(sign)) =>
+            {
                 Error::Away(format!("Redis at {place}: {error}"))
             }
             (_, Some("WRONGTYPE")) => {

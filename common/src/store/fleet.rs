@@ -8,9 +8,8 @@ use serde_json::json;
 
 use super::script::script;
 use super::{RunNotes, Store};
-use crate::Result;
-use crate::drops::Choice;
 use crate::task::{MAX_PRIORITY, Run};
+use crate::{Result, clock};
 
 /// The upper bounds of the totals `latency:N`, which count requests by the milliseconds that they took.
 pub const LATENCY_BOUNDS: [u64; 12] = [5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000];
@@ -58,7 +57,6 @@ pub struct Beat<'a> {
     pub lease_time: u64,
     /// What the worker knows, which Redis takes back if it has lost its own.
     pub run: Run,
-    pub paused: bool,
     pub rules: &'a str,
     pub limits: &'a str,
     /// To add to the fleet's totals, and to the run's notes.
@@ -72,8 +70,10 @@ pub struct Beat<'a> {
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct Orders {
     /// Redis's clock, in milliseconds since 1970.
-    pub now: u64,
+    now: u64,
     pub run: Run,
+    /// False if Redis may have lost a pause or a drop.
+    pub are_whole: bool,
     pub paused: bool,
     /// Grows with each `leveret stop`.
     pub stop: u64,
@@ -90,8 +90,8 @@ pub struct Orders {
     pub workers: u64,
     /// A producer holds the lock `recrawl`.
     pub is_recrawl_coming_in: bool,
-    /// The rules of `queue drop`, each as JSON.
-    pub drops: Vec<String>,
+    /// The rules of `queue drop`, each as JSON with its run.
+    pub drops: Vec<(Run, String)>,
 }
 
 /// An order to one worker to call parked tasks back.
@@ -170,9 +170,19 @@ pub struct Survey {
     pub silent_producers: u64,
     /// Dead letters that an operator holds at the moment, which the broker does not count.
     pub under_review: u64,
+    /// Ticks of `beat` that have begun this run, and have not enqueued all of their seeds.
+    pub open_ticks: u64,
+    /// The rules of `queue drop`, each as JSON with its run.
+    pub drops: Vec<(Run, String)>,
+    /// Redis has lost data since `failed_urls` was last gone through.
+    pub doubts_letters: bool,
 }
 
 impl Survey {
+    pub fn awaits_beat(&self) -> bool {
+        self.open_ticks > 0 && self.producers == 0
+    }
+
     pub fn total_open(&self) -> u64 {
         self.open.iter().sum::<u64>() + self.packed
     }
@@ -184,7 +194,9 @@ impl Store {
     }
 
     pub async fn beat(&self, beat: &Beat<'_>) -> Result<Orders> {
-        self.run(script!("fleet", "keep_notes", "beat"; runs_when_full), beat).await
+        let orders: Orders = self.run(script!("fleet", "orders", "keep_notes", "beat"; runs_when_full), beat).await?;
+        clock::set(orders.now);
+        Ok(orders)
     }
 
     pub async fn announce(&self, report: &Report, lease_time: Duration) -> Result<()> {
@@ -207,18 +219,15 @@ impl Store {
     }
 
     pub async fn survey(&self) -> Result<Survey> {
-        let mut survey: Survey = self.run(script!("fleet", "survey"; runs_when_full), ()).await?;
+        let mut survey: Survey = self.run(script!("fleet", "orders", "survey"; runs_when_full), ()).await?;
+        clock::set(survey.now);
         survey.workers.sort_by(|a, b| a.id.cmp(&b.id));
         Ok(survey)
     }
 
-    pub async fn set_paused(&self, paused: bool) -> Result<()> {
-        self.run(script!("steer"; runs_when_full), if paused { "pause" } else { "resume" }).await
-    }
-
     /// Asks the workers that are running now to finish what they hold and exit.
     pub async fn stop_workers(&self) -> Result<()> {
-        self.run(script!("steer"; runs_when_full), "stop").await
+        self.run(script!("stop"; runs_when_full), ()).await
     }
 
     /// The sums of what workers have reported, over all runs.
@@ -226,16 +235,8 @@ impl Store {
         self.query(redis::cmd("HGETALL").arg(self.key("totals").await?)).await
     }
 
-    /// Makes `rule` hold for the rest of the run, or with `undo` no longer. `hosts` are those that have such tasks.
-    /// Returns whether it held before.
-    pub async fn set_drop(&self, rule: &Choice, hosts: &BTreeSet<&str>, undo: bool) -> Result<bool> {
-        let input = json!({ "rule": json!(rule).to_string(), "hosts": hosts, "undo": undo });
-        self.run(script!("drop"; runs_when_full), input).await
-    }
-
-    pub async fn drops(&self, run: Run) -> Result<Vec<Choice>> {
-        let key = self.key(&format!("run:{}:drops", run.0)).await?;
-        let rules: Vec<String> = self.query(redis::cmd("LRANGE").arg(key).arg(0).arg(-1)).await?;
-        Ok(rules.iter().filter_map(|rule| serde_json::from_str(rule).ok()).collect())
+    /// Dropped tasks leave their places empty, so these hosts' other tasks come back and line up afresh.
+    pub async fn line_up_afresh(&self, hosts: &BTreeSet<&str>) -> Result<()> {
+        self.run(script!("line_up_afresh"; runs_when_full), hosts).await
     }
 }

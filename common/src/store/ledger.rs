@@ -46,9 +46,9 @@ row!("mark":
         /// For a forced task, the key that it would have without that.
         pub unforced_key: Option<LedgerKey>,
         pub host: &'a str,
-        pub depth: u32,
-        pub level: u8,
-    }
+        pub depth: u32, pub level: u8,
+/// Its entry in the sample, if it has been picked for that.
+pub sample: Option<String>, }
 );
 
 row!("task":

@@ -71,9 +71,7 @@ impl Store {
         Ok(self.hold(name, &owner, HOLD_TIME).await?.then(|| self.renewed(name.to_owned(), owner)))
     }
 
-    /// True for exactly one of the processes that ask about `event` within a week.
-    pub async fn is_first(&self, event: &str) -> Result<bool> {
-        let owner = crate::unique_name();
-        self.hold(&format!("once:{event}"), &owner, Duration::from_secs(7 * 86_400)).await
+    pub(crate) async fn is_locked(&self, name: &str) -> Result<bool> {
+        self.query(redis::cmd("EXISTS").arg(self.key(&format!("lock:{name}")).await?)).await
     }
 }

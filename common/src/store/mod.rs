@@ -16,12 +16,14 @@ mod jar;
 mod ledger;
 mod lock;
 mod notes;
+mod orders;
 mod redirects;
 mod robots;
 mod round;
 #[cfg(test)]
 mod round_tests;
 mod rows;
+mod sample;
 mod script;
 #[cfg(test)]
 mod test_redis;
@@ -34,7 +36,8 @@ use serde::de::DeserializeOwned;
 
 pub use claim::{Answer, Check, Claim, Claimant, RobotsState, SlotWanted, TOP_LINE};
 use connection::Connector;
-pub use failures::{FailedAttempt, HISTORY_DAYS};
+pub(crate) use failures::Why;
+pub use failures::{FailedAttempt, HISTORY_DAYS, Lettered};
 pub use feed::{Feed, FeedKind};
 pub use fleet::{Beat, Join, Joined, LATENCY_BOUNDS, Orders, Recall, Report, Survey};
 pub use hosts::{HostLimits, HostState, Limit, LimitBy, Limits};
@@ -43,8 +46,10 @@ pub(crate) use ledger::Mark;
 pub use ledger::{Edit, Edited, Entry, Known, LedgerKey, Standing, TaskState};
 pub use lock::Hold;
 pub use notes::RunNotes;
+pub use orders::Order;
 pub use redirects::{Onward, TargetClaim};
 pub use round::{HostRound, Release, Round, RoundReply, SlotReport, Subject, Verdict};
+pub use sample::Sampled;
 use script::{Rows, Script, disagreement};
 
 use crate::Result;
@@ -69,6 +74,11 @@ impl Store {
     /// The same store, for work that outlasts any outage.
     pub fn patient(self) -> Self {
         Self { patience: Patience::Forever, ..self }
+    }
+
+    /// The same store, for a call that may as well fail.
+    fn impatient(&self) -> Self {
+        Self { patience: Patience::Brief, ..self.clone() }
     }
 
     /// The default crawl's keys depend on whether Redis is a cluster, so this may have to connect.

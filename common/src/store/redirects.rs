@@ -10,6 +10,10 @@ use crate::Result;
 #[serde(rename_all = "snake_case")]
 pub enum Onward {
     Go,
+    /// It is this task's, until that settles it.
+    Reserved,
+    /// Another task has reserved it, and may yet fail.
+    Awaited,
     /// Another task has it.
     Taken,
     /// Another task is to fetch it, and may yet find that it only leads on, as a cookie check does.
@@ -32,6 +36,18 @@ pub struct TargetClaim {
 }
 
 impl Store {
+    /// Ends `task`'s reservations of `targets`, which come with their hosts.
+    pub async fn settle_targets(
+        &self,
+        task: LedgerKey,
+        depth: u32,
+        targets: &[(LedgerKey, &str)],
+        fetched: bool,
+    ) -> Result<()> {
+        let input = serde_json::json!({ "task": task, "depth": depth, "targets": targets, "fetched": fetched });
+        self.run(script!("ledger", "settle_targets"), input).await
+    }
+
     pub async fn claim_target(&self, claim: &TargetClaim) -> Result<Onward> {
         self.run(script!("ledger", "claim_target"), claim).await
     }

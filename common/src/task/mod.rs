@@ -73,11 +73,6 @@ impl Task {
         self.headers.iter().find(|(name, _)| name.eq_ignore_ascii_case("content-type")).map(|(_, value)| value.as_str())
     }
 
-    /// It asks for another virtual host than its URL's.
-    pub fn sets_host(&self) -> bool {
-        self.headers.keys().any(|name| name.eq_ignore_ascii_case("host"))
-    }
-
     /// `url` is this task's URL, parsed.
     pub fn fingerprint(&self, url: &Url, ignored: &[String]) -> Fingerprint {
         let id = Fingerprint::of(self.method(), url, &self.body, ignored);
@@ -105,6 +100,12 @@ pub fn host_of(url: &Url) -> &str {
 /// Scheme, host and port, which is what a robots.txt binds and a connection serves.
 pub fn origin_of(url: &Url) -> String {
     [url.scheme(), "://", &url[url::Position::BeforeHost..url::Position::BeforePath]].concat()
+}
+
+/// Whether `url` is on the origin of `home`, or on that origin's upgrade to https.
+pub fn is_at(home: &Url, url: &Url) -> bool {
+    let is_upgraded = url.scheme() == "https" && url.port().is_none();
+    host_of(home) == host_of(url) && home.port() == url.port() && (home.scheme() == url.scheme() || is_upgraded)
 }
 
 /// As in a browser, a password in a page's URL holds for its whole origin. A user's name alone is a mistyped mail

@@ -4,7 +4,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::Run;
+use url::Url;
+
+use super::{Run, is_at, origin_of};
 use crate::fingerprint::Fingerprint;
 use crate::revisit::Earlier;
 
@@ -26,6 +28,12 @@ pub struct Stamp {
     /// The host of the seed that led here, where that is not this task's own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub scope: Option<String>,
+    /// The origin that the user named and that led here, where that is not this task's own. Credentials are for it alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub named: Option<String>,
+    /// How often the login's session had ended by the time that this task's answer was checked.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lost_sessions: u32,
     /// Not to be tried before this time: milliseconds since 1970 on Redis's clock.
     #[serde(default, skip_serializing_if = "is_default")]
     pub due: u64,
@@ -58,6 +66,8 @@ impl Stamp {
             depth: 0,
             parent: None,
             scope: None,
+            named: None,
+            lost_sessions: 0,
             due: 0,
             ticket: None,
             hop: None,
@@ -65,6 +75,17 @@ impl Stamp {
             cleared: 0,
             earlier: None,
         }
+    }
+
+    /// The origin that credentials are for, if that is not the task's own. Where only its host is known, that is its
+    /// https origin.
+    pub fn named(&self) -> Option<Url> {
+        Url::parse(&self.named.clone().or_else(|| Some(format!("https://{}", self.scope.as_ref()?)))?).ok()
+    }
+
+    /// Notes that the task at `url` was found by way of `named`, which the user gave.
+    pub fn found_from(&mut self, named: &Url, url: &Url) {
+        self.named = (!is_at(named, url)).then(|| origin_of(named));
     }
 
     /// The task's entry in the ledger. Each forced task has one of its own, so it too is done exactly once.
@@ -104,11 +125,14 @@ pub struct Hop {
     pub count: u32,
     /// A redirect has turned the request into a GET with no body.
     pub as_get: bool,
-    /// Each `Set-Cookie` met on the way, after the URL that sent it.
+    /// Each `Set-Cookie` met on the way, a character for each byte, after the URL that sent it.
     pub cookies: Vec<(String, String)>,
     /// How often it has waited to hear what another task finds at `url`. While that is above zero, it has no claim to it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub waits: u32,
+    /// The URLs that it has reserved in the ledger on its way.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reserved: Vec<String>,
 }
 
 /// Where the robots.txt that a task is fetching has redirected to, and the task's place in that host's line.

@@ -1,12 +1,12 @@
-//! One host's login: how it is set, and how an answer shows that it has ended. `steps` carries it out.
+//! One host's login: how it is set, and how an answer shows that it has ended. `flow` carries it out, or `tab`
+//! in a browser.
 
-mod steps;
+mod appearance;
+mod flow;
 mod tab;
 
 use std::sync::LazyLock;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use leveret_common::fingerprint::Fingerprint;
 use leveret_common::settings::values;
 use leveret_common::task::{Render, host_of};
@@ -16,10 +16,11 @@ use regex::Regex;
 use serde::Deserialize;
 use url::{Position, Url};
 
-pub(crate) use self::steps::Entry;
+pub(crate) use self::appearance::{LoginPages, Words, share, words_of};
+pub(crate) use self::flow::{Flow, LoggedIn};
 use crate::cookie::is_secure;
 use crate::errors::FetchError;
-use crate::form::{Fields, LoginPage};
+use crate::form::{Fields, FormPage};
 use crate::jar::json;
 use crate::response::Response;
 
@@ -71,7 +72,8 @@ pub(crate) struct Login {
     logout: Option<Regex>,
     /// Whether its form is filled in in the browser. `None` until its host's setting has been put in.
     pub render: Option<Render>,
-    /// Selectors for the browser.
+    button: Option<Selector>,
+    /// The same selectors as text, for the browser.
     form: Option<String>,
     submit: Option<String>,
 }
@@ -134,20 +136,36 @@ impl Login {
             signs,
             render: table.render,
             form: table.form,
-            submit: selector(table.submit.clone())?.and(table.submit),
+            button: selector(table.submit.clone())?,
+            submit: table.submit,
             logout: logout.transpose().map_err(|cause| format!("`logout`: {cause}"))?,
         })
     }
 
     /// The `Authorization` of HTTP Basic. It is the password, so it never goes to Redis.
     pub(crate) fn basic(&self) -> Option<String> {
-        let pair = || format!("{}:{}", self.fields["username"], self.fields["password"]);
-        matches!(self.way, Way::Basic).then(|| format!("Basic {}", BASE64_STANDARD.encode(pair())))
+        let part = |name: &str| self.fields[name].as_bytes();
+        matches!(self.way, Way::Basic).then(|| crate::wire::basic(part("username"), part("password")))
+    }
+
+    pub(crate) fn url(&self) -> Option<&Url> {
+        if let Way::Form(url, _) | Way::Json(url, _) = &self.way { Some(url) } else { None }
+    }
+
+    /// Whether the page has the form again: the whole of it, or the step that asks for the password.
+    fn asks_again(&self, page: &FormPage) -> bool {
+        let Way::Form(_, selector) = &self.way else { return false };
+        let has_any = |form: &crate::form::Form| self.fields.keys().any(|name| form.asks_for(name));
+        let forms = page.forms(selector.as_ref());
+        forms.iter().any(|form| {
+            self.fields.keys().all(|name| form.has(name))
+                || has_any(form) && !page.notice().is_empty() && forms.len() == 1
+        })
     }
 
     /// A site adds to the query, such as where the visitor came from.
     fn is_own(&self, url: &Url) -> bool {
-        let (Way::Form(own, _) | Way::Json(own, _)) = &self.way else { return false };
+        let Some(own) = self.url() else { return false };
         host_of(own) == host_of(url)
             && own.path().trim_end_matches('/') == url.path().trim_end_matches('/')
             && own.query_pairs().all(|pair| url.query_pairs().any(|other| other == pair))
@@ -172,22 +190,35 @@ impl Login {
         self.is_plain || is_secure(url)
     }
 
-    pub(crate) fn has_ended(&self, url: &Url, response: &Response) -> Result<bool, FetchError> {
+    /// Whether the answer asks for a login. `pages` are those that the last login went through.
+    pub(crate) fn turns_away(&self, url: &Url, response: &Response, pages: &LoginPages) -> Result<bool, FetchError> {
         let Signs { led_to_login, led_to, statuses, select } = &self.signs;
-        let location = response.header("location").filter(|_| (300..400).contains(&response.status));
         let is_sign = |next: Url| {
             *led_to_login && self.is_own(&next)
                 || self.is_only_the_form(&next)
+                || pages.include(&next)
                 || led_to.as_ref().is_some_and(|text| next.as_str().contains(text))
         };
-        if statuses.contains(&response.status) || location.and_then(|next| url.join(next).ok()).is_some_and(is_sign) {
+        if let Some(next) = response.location() {
+            return Ok(statuses.contains(&response.status) || url.join(&next).is_ok_and(is_sign));
+        } else if statuses.contains(&response.status) {
             return Ok(true);
         }
-        let is_html = response.header("content-type").is_none_or(|kind| kind.contains("html"));
-        match select.as_ref().filter(|_| is_html && location.is_none()) {
-            Some(select) => Ok(LoginPage::new(&response.text()?).first(select).is_some()),
-            None => Ok(false),
+        let may_have_form = matches!(self.way, Way::Form(..)) && !self.is_own(url);
+        if !response.header("content-type").is_none_or(|kind| kind.contains("html"))
+            || select.is_none() && !may_have_form
+        {
+            return Ok(false);
         }
+        response.peek(url, |document| {
+            let page = std::cell::LazyCell::new(|| FormPage::new(url, document));
+            let is_the_form = || {
+                self.fields.keys().any(|name| document.text().contains(name))
+                    && pages.say_the_same(&words_of(document))
+                    && page.forms(None).iter().any(|form| self.fields.keys().any(|name| form.asks_for(name)))
+            };
+            select.as_ref().is_some_and(|select| page.first(select).is_some()) || may_have_form && is_the_form()
+        })
     }
 }
 

@@ -1,63 +1,60 @@
-//! A request in the form that its connection needs.
+//! A request in the form that reqwest takes.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use http::header::{AUTHORIZATION, CONNECTION, CONTENT_LENGTH, HOST, PROXY_AUTHORIZATION};
-use http::{HeaderMap, HeaderValue, Method, Uri};
-use hyper::body::Bytes;
+use http::header::{AUTHORIZATION, CONNECTION, CONTENT_LENGTH, HOST};
+use http::{HeaderMap, HeaderValue, Method};
+use leveret_common::task::host_of;
 use percent_encoding::percent_decode_str;
-use url::{Position, Url};
+use url::Position;
 
+use super::client::name_for_tls;
 use crate::proxies::Proxy;
 use crate::request::Request;
 
-pub(super) type Body = http_body_util::Full<Bytes>;
-pub(super) type Message = http::Request<Body>;
-
-/// The user and the password that are written into a URL.
-pub(super) fn credentials(url: &Url) -> Option<[Vec<u8>; 2]> {
-    let parts = [url.username(), url.password().unwrap_or_default()];
-    (parts != [""; 2]).then(|| parts.map(|part| percent_decode_str(part).collect()))
+/// The value of `Authorization` for HTTP Basic.
+pub(crate) fn basic(user: &[u8], password: &[u8]) -> String {
+    format!("Basic {}", BASE64_STANDARD.encode([user, b":", password].concat()))
 }
 
-/// The same as HTTP Basic.
-pub(super) fn authorization(url: &Url) -> Option<HeaderValue> {
-    let mut value: HeaderValue =
-        format!("Basic {}", BASE64_STANDARD.encode(credentials(url)?.join(&b':'))).try_into().ok()?;
-    value.set_sensitive(true);
-    Some(value)
+/// HTTP/2 takes the host from the URL alone, so it cannot ask for another than it connects to.
+pub(super) fn needs_http1(request: &Request) -> bool {
+    let url = &request.target.url;
+    let is_other = |host: &HeaderValue| {
+        !host.as_bytes().eq_ignore_ascii_case(url[Position::BeforeHost..Position::BeforePath].as_bytes())
+    };
+    url.scheme() == "https" && (request.headers.get(HOST).is_some_and(is_other) || name_for_tls(host_of(url)).is_some())
 }
 
-pub(super) fn of(request: &Request, proxy: Option<&Proxy>, is_http2: bool) -> Result<Message, http::Error> {
-    let (url, body) = (&request.target.url, request.body());
+pub(super) fn of(request: &Request, proxy: Option<&Proxy>, is_http1: bool) -> Result<reqwest::Request, http::Error> {
+    let (mut url, body) = (request.target.url.clone(), request.body());
     let method = Method::from_bytes(request.target.method(request.task).as_bytes())?;
     let mut headers = HeaderMap::with_capacity(request.headers.len() + 2);
-    if !is_http2 && !request.headers.contains_key(HOST) {
-        headers.insert(HOST, url[Position::BeforeHost..Position::BeforePath].try_into()?);
+    // Some servers want `Host` first. Over HTTP/2 there must be none.
+    if is_http1 {
+        let own = || url[Position::BeforeHost..Position::BeforePath].try_into();
+        headers.insert(HOST, request.headers.get(HOST).cloned().map_or_else(own, Ok)?);
     }
-    for (name, value) in &request.headers {
+    for (name, value) in request.headers.iter().filter(|(name, _)| **name != HOST) {
         headers.append(name, value.clone());
     }
-    if let Some(value) = authorization(url) {
-        headers.entry(AUTHORIZATION).or_insert(value);
+    if !url.username().is_empty() || url.password().is_some() {
+        let [user, password] =
+            [url.username(), url.password().unwrap_or_default()].map(|part| Vec::from_iter(percent_decode_str(part)));
+        headers.entry(AUTHORIZATION).or_insert(basic(&user, &password).try_into()?);
+        let _ = url.set_username("").and(url.set_password(None));
     }
     if body.is_empty() && matches!(method, Method::POST | Method::PUT | Method::PATCH) {
         headers.insert(CONTENT_LENGTH, 0.into());
     }
-    let proxy = proxy.filter(|proxy| proxy.answers_for(url));
-    if let Some(proxy) = proxy {
+    if proxy.is_some_and(|proxy| proxy.answers_for(&url)) {
         // Some proxies close after each answer without saying so, and the next request would pay with an attempt.
         headers.insert(CONNECTION, HeaderValue::from_static("close"));
-        if let Some(value) = authorization(&proxy.url) {
-            headers.entry(PROXY_AUTHORIZATION).or_insert(value);
-        }
     }
-    let uri: Uri = if is_http2 || proxy.is_some() {
-        [url.scheme(), "://", &url[Position::BeforeHost..Position::AfterQuery]].concat().try_into()?
-    } else {
-        url[Position::BeforePath..Position::AfterQuery].try_into()?
-    };
-    let mut message = Message::new(Bytes::copy_from_slice(body).into());
-    (*message.method_mut(), *message.uri_mut(), *message.headers_mut()) = (method, uri, headers);
+    if let Some(name) = (url.scheme() == "https").then(|| name_for_tls(host_of(&url))).flatten() {
+        let _ = url.set_host(Some(&name));
+    }
+    let mut message = reqwest::Request::new(method, url);
+    (*message.headers_mut(), *message.body_mut()) = (headers, (!body.is_empty()).then(|| body.to_vec().into()));
     Ok(message)
 }

@@ -206,6 +206,10 @@ impl TreeSink for Sink<'_> {
         }
     }
 
+    fn associate_with_form(&self, control: &Handle, form: &Handle, _: (&Handle, Option<&Handle>)) {
+        self.draft.borrow_mut().form_owners.push((control.node, form.node));
+    }
+
     fn remove_from_parent(&self, target: &Handle) {
         self.draft.borrow_mut().detach(target.node);
     }

@@ -7,12 +7,14 @@ mod parse;
 mod plain;
 mod query;
 mod script;
+mod text;
 
 use serde_json::Value;
 
 use self::plain::Plain;
 use self::query::Query;
 pub use self::script::{Room, assigned_to, values_in};
+pub use self::text::{json_bytes, without_lone_surrogates};
 use crate::effort::Effort;
 
 #[derive(Debug)]

@@ -20,6 +20,7 @@ impl Tree {
         let mut builder =
             Builder { draft: Draft::new(source, most_bytes), open: vec![0], entities: Entities::default() };
         let (mut reader, mut offset) = (lenient(source), 0);
+        let mut is_broken = false;
         let cut_at = loop {
             let start = offset + reader.buffer_position() as usize;
             let starts_tag = |c: char| c.is_alphabetic() || "/!?_:".contains(c);
@@ -32,10 +33,15 @@ impl Tree {
             match reader.read_event() {
                 Ok(Event::Eof) => break None,
                 Ok(event) if !builder.draft.is_full() && builder.take(&event).is_some() => {}
-                _ => break Some(start),
+                // Nothing is lost after the root has ended.
+                Err(_) if builder.open.len() == 1 && builder.draft.nodes.len() > 1 => break None,
+                event => {
+                    is_broken = event.is_err();
+                    break Some(start);
+                }
             }
         };
-        builder.draft.finish(true, cut_at)
+        Self { is_broken, ..builder.draft.finish(true, cut_at) }
     }
 }
 

@@ -5,16 +5,20 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Seek, Write};
 
 use anyhow::{Context, Result, bail};
+use indexmap::IndexMap;
 use leveret_common::fingerprint::Fingerprint;
 use leveret_common::record::{Item, RULE_KEY};
 use leveret_common::revisit::{Digest, Revisit};
 use leveret_common::text::{excerpt, nearest};
 use leveret_stored::{Buckets, differences, fields_that_differ};
 use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 /// So much of the list is sorted by URL at a time.
 const SORTED_BYTES: usize = 64 * 1024 * 1024;
+/// So many rows of one key are parsed at a time.
+const ROWS_AT_ONCE: usize = 20_000;
 const NO_ROOM: &str = "cannot keep the changes in a temporary file; set TMPDIR to a folder with room";
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -115,7 +119,7 @@ impl<'k> Rows<'k> {
         }
         let mut found = Found { counts: [0; 3], file: tempfile::tempfile().context(NO_ROOM)? };
         let (mut lines, mut bytes) = (Vec::<(String, Vec<u8>)>::new(), 0);
-        self.buckets.each(|_, entries| {
+        let mut compare = |entries: &[&[u8]]| {
             let [old, new] = sides(entries)?;
             let [old_items, new_items] = [&old, &new].map(|rows| rows.iter().map(|(_, item)| item).collect::<Vec<_>>());
             for (before, after) in differences(&old_items, &new_items, entries[0][1] == OF_KEY) {
@@ -141,9 +145,28 @@ impl<'k> Rows<'k> {
                 found.append(&mut lines)?;
             }
             Ok(())
+        };
+        self.buckets.each(|_, entries| match entries[0][1] == OF_KEY && entries.len() > ROWS_AT_ONCE {
+            true => in_parts(entries)?.iter().filter(|part| !part.is_empty()).try_for_each(|part| compare(part)),
+            false => compare(entries),
         })?;
         found.append(&mut lines).map(|()| found)
     }
+}
+
+/// Very many rows of one key: those that are on one side only, once each, in parts that keep a page's rows together.
+fn in_parts<'e>(entries: &[&'e [u8]]) -> Result<Vec<Vec<&'e [u8]>>> {
+    let mut rows = IndexMap::<&str, ([bool; 2], &[u8], u64)>::new();
+    for entry in entries {
+        let (url, item): (&RawValue, &RawValue) = serde_json::from_slice(&entry[2..])?;
+        let (sides, ..) = rows.entry(item.get()).or_insert(([false; 2], entry, Digest::of(&[url.get().as_bytes()]).0));
+        *sides = [sides[0] || entry[0] != Side::New as u8, sides[1] || entry[0] != Side::Old as u8];
+    }
+    rows.retain(|_, (sides, ..)| *sides != [true; 2]);
+    let count = rows.len() / ROWS_AT_ONCE + 1;
+    let mut parts = vec![Vec::new(); count];
+    rows.into_values().for_each(|(_, entry, page)| parts[page as usize % count].push(entry));
+    Ok(parts)
 }
 
 /// The old rows and the new, each with its page's URL.

@@ -10,6 +10,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use chrono::Utc;
 use leveret_common::fingerprint::Fingerprint;
+use leveret_common::orders::{self, Order};
 use leveret_common::progress::Snapshot;
 use leveret_common::store::Limits;
 use leveret_common::task::TaskError;
@@ -97,7 +98,7 @@ pub(super) async fn steer(State(app): State<Arc<App>>, Path(order): Path<String>
     if order != "pause" && order != "resume" {
         return Err((StatusCode::NOT_FOUND, "the orders are pause and resume".to_owned()));
     }
-    app.crawl.store.set_paused(order == "pause").await.map_err(away)?;
+    orders::give(&app.crawl, Order::pause(order == "pause")).await.map_err(away)?;
     Ok(Json(json!({ "paused": order == "pause" })))
 }
 

@@ -1,4 +1,4 @@
-//! A copy of the dead letters to search in. Reading the queue takes seconds when it is long; searching must not.
+//! A copy of the dead letters to search in. Reading a long list takes a second; searching must not.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -87,7 +87,7 @@ impl Letters {
         }
     }
 
-    async fn read(&self, crawl: &Crawl, (_, ever): Version) -> Result<Arc<Reading>> {
+    async fn read(&self, crawl: &Crawl, version: Version) -> Result<Arc<Reading>> {
         let (start, last) = (Instant::now(), self.last());
         let mut letters = dead_letters::review(crawl, &Filter::default(), Action::Look).await?;
         letters.sort_by_cached_key(place);
@@ -95,7 +95,7 @@ impl Letters {
         let first_seen = letters.iter().map(DeadLetter::identity);
         let first_seen =
             first_seen.map(|letter| (letter, last.first_seen.get(&letter).copied().unwrap_or(as_of))).collect();
-        let (version, letters) = ((letters.len() as u64, ever), Arc::new(Reading { as_of, letters, first_seen }));
+        let letters = Arc::new(Reading { as_of, letters, first_seen });
         *self.copy.locked() =
             Some(Copy { letters: letters.clone(), version, read_at: Instant::now(), took: start.elapsed() });
         Ok(letters)

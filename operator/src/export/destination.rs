@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use leveret_stored::Sources;
-use tracing::warn;
 
 use super::table::{Layout, Lines, Table};
 use super::target::Target;
@@ -50,6 +49,7 @@ impl Destination {
 
     pub(super) fn format(&self) -> Format {
         self.format.unwrap_or(match self.ending().as_str() {
+            "json" => Format::Json,
             "csv" => Format::Csv,
             "parquet" | "pq" => Format::Parquet,
             "sqlite" | "sqlite3" | "db" => Format::Sqlite,
@@ -66,14 +66,12 @@ impl Destination {
         ensure!(ending != "md", "Markdown is a file for each page; pass --format markdown --to FOLDER");
         ensure!(
             !["xlsx", "xls", "tsv", "gz", "zst", "zip"].contains(&ending.as_str()),
-            "export writes no .{ending}; end --to in .jsonl, .csv, .parquet or .sqlite"
+            "export writes no .{ending}; end --to in .jsonl, .json, .csv, .parquet or .sqlite"
         );
         let is_binary = matches!(self.format(), Format::Parquet | Format::Sqlite);
         let to_terminal = self.file().is_none() && std::io::stdout().is_terminal();
         ensure!(!(to_terminal && is_binary), "{:?} is not text; pass --to FILE, or pipe it", self.format());
-        if ending == "json" {
-            warn!("this writes JSON Lines, with one object on each line; pass --format json for one array");
-        }
+
         Ok(())
     }
 

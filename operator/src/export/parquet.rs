@@ -17,25 +17,28 @@ use super::table::{Column, Table};
 /// Larger groups compress and scan a little better, and take that much more memory to write.
 const GROUP_BYTES: usize = if cfg!(test) { 4096 } else { 32 * 1024 * 1024 };
 
+const GROUP_ROWS: u32 = 1 << 20;
+
 pub(super) fn write(table: &Table, output: impl Write + Send) -> Result<()> {
     let fields = table.columns.iter().map(|column| field(column).map(Arc::new)).collect::<Result<_>>()?;
     let schema = Type::group_type_builder("schema").with_fields(fields).build()?;
     let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
     let mut writer = SerializedFileWriter::new(output, Arc::new(schema), Arc::new(properties))?;
     let mut chunks: Vec<Chunk> = table.columns.iter().map(|_| Chunk::default()).collect();
-    let mut bytes = 0;
+    let (mut bytes, mut rows) = (0, 0);
     table.each(|row| {
         for ((chunk, column), cell) in chunks.iter_mut().zip(&table.columns).zip(row) {
-            bytes += chunk.push(column.kind, *cell);
+            bytes += cell.map_or(0, |cell| chunk.push(column.kind, cell, rows));
         }
-        if bytes >= GROUP_BYTES {
-            bytes = 0;
-            write_group(&mut writer, table, &mut chunks)?;
+        rows += 1;
+        if bytes >= GROUP_BYTES || rows == GROUP_ROWS {
+            write_group(&mut writer, table, &mut chunks, rows)?;
+            (bytes, rows) = (0, 0);
         }
         Ok(())
     })?;
-    if bytes > 0 {
-        write_group(&mut writer, table, &mut chunks)?;
+    if rows > 0 {
+        write_group(&mut writer, table, &mut chunks, rows)?;
     }
     writer.close()?;
     Ok(())
@@ -45,11 +48,12 @@ fn write_group(
     writer: &mut SerializedFileWriter<impl Write + Send>,
     table: &Table,
     chunks: &mut [Chunk],
+    rows: u32,
 ) -> Result<()> {
     let mut group = writer.next_row_group()?;
     for (chunk, column) in chunks.iter_mut().zip(&table.columns) {
         let output = group.next_column()?.context("the Parquet schema lacks a column")?;
-        std::mem::take(chunk).write(column.kind, output)?;
+        std::mem::take(chunk).with_nulls(rows).write(column.kind, output)?;
     }
     group.close()?;
     Ok(())
@@ -91,6 +95,8 @@ fn field(column: &Column) -> Result<Type> {
 /// One column of a row group. Only the values of its own type are in use.
 #[derive(Default)]
 struct Chunk {
+    /// The rows that have a cell. The others take no memory until the column is written.
+    rows: Vec<u32>,
     /// For a list: 0 is null, 1 is empty, 2 is a null element and 3 is an element. Otherwise 0 is null and 1 a value.
     definitions: Vec<i16>,
     /// 0 starts a row, and 1 continues its list.
@@ -103,12 +109,12 @@ struct Chunk {
 
 impl Chunk {
     /// Returns about how much memory the cell takes.
-    fn push(&mut self, kind: Kind, cell: Option<Cell>) -> usize {
+    fn push(&mut self, kind: Kind, cell: Cell, row: u32) -> usize {
         let before = self.definitions.len();
-        match (kind, cell) {
-            (_, None) => self.definitions.push(0),
-            (Kind::One(scalar), cell) => self.push_value(scalar, cell, 0),
-            (Kind::List(scalar), Some(cell)) => {
+        self.rows.push(row);
+        match kind {
+            Kind::One(scalar) => self.push_value(scalar, Some(cell), 0),
+            Kind::List(scalar) => {
                 let elements = cell.elements();
                 if elements.is_empty() {
                     self.definitions.push(1);
@@ -120,7 +126,24 @@ impl Chunk {
         }
         self.repetitions.push(0);
         self.repetitions.resize(self.definitions.len(), 1);
-        cell.map_or(4, |cell| cell.0.len() + (self.definitions.len() - before) * size_of::<ByteArray>())
+        cell.0.len() + (self.definitions.len() - before) * size_of::<ByteArray>()
+    }
+
+    fn with_nulls(self, rows: u32) -> Self {
+        let (mut definitions, mut repetitions) = (Vec::new(), Vec::new());
+        let (mut starts, mut next) = (self.rows.iter(), 0);
+        for (definition, repetition) in self.definitions.iter().zip(&self.repetitions) {
+            if let Some(row) = (*repetition == 0).then(|| starts.next()).flatten() {
+                definitions.resize(definitions.len() + (row - next) as usize, 0);
+                repetitions.resize(definitions.len(), 0);
+                next = row + 1;
+            }
+            definitions.push(*definition);
+            repetitions.push(*repetition);
+        }
+        definitions.resize(definitions.len() + (rows - next) as usize, 0);
+        repetitions.resize(definitions.len(), 0);
+        Self { definitions, repetitions, ..self }
     }
 
     fn push_value(&mut self, scalar: Scalar, cell: Option<Cell>, null_level: i16) {

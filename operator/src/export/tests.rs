@@ -226,7 +226,7 @@ async fn json_has_records_or_items_and_unique_keeps_the_latest() {
     assert_eq!(numbers(array(&["--unique", "sku"]).await), [2, 3, 4, 5]);
     assert_eq!(array(&["--unique", "final_url"]).await, array(&[]).await[..1]);
     assert_eq!(array(&["--outcome", "failed", "--allow-empty"]).await, [] as [Value; 0]);
-    assert_eq!(results.text("out.json", &["--items"]).await.lines().count(), 5);
+    assert_eq!(serde_json::from_str::<Vec<Value>>(&results.text("out.json", &["--items"]).await).unwrap().len(), 5);
     assert!(results.export("out", &["--unique", "skew"]).await.unwrap_err().to_string().contains("did you mean `sku`"));
 }
 

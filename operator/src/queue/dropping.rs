@@ -1,22 +1,19 @@
 //! `leveret queue drop`: takes tasks out of the run, and keeps their links from coming back.
 //!
-//! It only leaves a rule in Redis. Workers end each such task as it reaches them, with a record like any other.
-
-use std::collections::BTreeSet;
+//! It only gives a standing order. Workers end each such task as it reaches them, with a record like any other.
 
 use anyhow::{Result, ensure};
-use leveret_common::Crawl;
 use leveret_common::drops::Choice;
+use leveret_common::orders::{self, Order};
 use leveret_common::progress::Snapshot;
 use leveret_common::task::{Run, host_of};
 use leveret_common::text::{counted, thousands};
+use leveret_common::{Crawl, waiting};
 use serde_json::json;
 
-use super::sample::{Sample, total};
+use super::sample::{parsed, total};
 use super::{pattern_table, patterns};
 use crate::show::Format;
-
-const SAMPLE: u64 = 20_000;
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct DropOptions {
@@ -44,17 +41,25 @@ pub async fn drop_tasks(
     let snapshot = Snapshot::take(crawl).await?;
     ensure!(snapshot.survey.run != Run::default(), "the crawl has no run yet, so there is nothing to drop");
     if *undo {
-        let had = crawl.store.set_drop(choice, &BTreeSet::new(), true).await?;
+        orders::restore(crawl).await?;
+        let standing = Order::drop(snapshot.survey.run, choice, false);
+        let had = orders::all(crawl)
+            .await?
+            .iter()
+            .any(|order| (&order.name, &order.value) == (&standing.name, &standing.value));
         ensure!(had, "this run has no drop {choice}; `leveret queue` lists those that it has");
+        orders::give(crawl, Order::drop(snapshot.survey.run, choice, true)).await?;
         let text = || format!("Such tasks are taken again. `leveret redo {choice}` fetches those that were skipped.");
         return format.show(&json!({ "undone": true }), text);
     }
-    let (sample, chooser) = (Sample::take(crawl, &snapshot, SAMPLE).await?, choice.compile()?);
-    let hits: Vec<_> = sample.tasks.iter().filter(|task| chooser.takes(&task.url, &task.label)).collect();
+    let (sample, chooser) = (waiting::sample(crawl, &snapshot).await?, choice.compile()?);
+    let tasks = parsed(&sample);
+    let hits: Vec<_> = tasks.iter().filter(|task| chooser.takes(&task.url, &task.label)).collect();
     if !dry_run {
-        crawl.store.set_drop(choice, &hits.iter().map(|task| host_of(&task.url)).collect(), false).await?;
+        orders::give(crawl, Order::drop(snapshot.survey.run, choice, false)).await?;
+        crawl.store.line_up_afresh(&hits.iter().map(|task| host_of(&task.url)).collect()).await?;
     }
-    let (matched, all, patterns) = (total(hits.iter().copied()), total(&sample.tasks), patterns::find(hits));
+    let (matched, all, patterns) = (total(hits.iter().copied()), total(&tasks), patterns::find(hits));
     let dropped = if *dry_run { 0 } else { matched };
     let answer = json!({ "matched": matched, "dropped": dropped, "exact": sample.is_whole, "dry_run": dry_run });
     format.show(&answer, || {

@@ -5,25 +5,24 @@ mod patterns;
 mod sample;
 
 use anyhow::Result;
+use leveret_common::Crawl;
 use leveret_common::broker::Queue;
 use leveret_common::drops::Choice;
 use leveret_common::progress::Snapshot;
 use leveret_common::store::Limits;
-use leveret_common::text::{counted, readable, rough_time, thousands, without_password};
-use leveret_common::{Crawl, intake};
+use leveret_common::text::{counted, readable, rough_time, thousands};
+use leveret_common::waiting::{self, Sample, Sampled};
 use serde::Serialize;
 use serde_json::json;
 
 pub use dropping::{DropOptions, drop_tasks};
 pub(crate) use patterns::Pattern;
-use sample::Sample;
 
 use crate::show::{Format, table};
 use crate::status::HostPace;
 
 const SHOWN: usize = 10;
 const PATTERNS: usize = 15;
-const SAMPLE: u64 = 4000;
 
 #[derive(Serialize)]
 struct Level {
@@ -55,11 +54,16 @@ pub(crate) struct Patterns {
 
 impl Patterns {
     pub(crate) async fn take(crawl: &Crawl, snapshot: &Snapshot) -> Result<Self> {
-        let (sample, drops) =
-            (Sample::take(crawl, snapshot, SAMPLE).await?, crawl.store.drops(snapshot.survey.run).await?);
+        Self::of(&waiting::sample(crawl, snapshot).await?, snapshot)
+    }
+
+    fn of(sample: &Sample, snapshot: &Snapshot) -> Result<Self> {
+        let drops: Vec<Choice> =
+            snapshot.survey.drops.iter().filter_map(|(_, rule)| serde_json::from_str(rule).ok()).collect();
+        let tasks = sample::parsed(sample);
         let rules = drops.iter().map(Choice::compile).collect::<Result<Vec<_>, _>>()?;
         let (dropped, kept): (Vec<_>, Vec<_>) =
-            sample.tasks.iter().partition(|task| rules.iter().any(|rule| rule.takes(&task.url, &task.label)));
+            tasks.iter().partition(|task| rules.iter().any(|rule| rule.takes(&task.url, &task.label)));
         Ok(Self {
             grouped: sample::total(kept.iter().copied()),
             by_pattern: patterns::find(kept).into_iter().take(PATTERNS).collect(),
@@ -101,15 +105,16 @@ pub async fn queue(crawl: &Crawl, format: Format) -> Result<()> {
     let (hosts, host_count) = crawl.store.busiest_hosts(survey.run, "", SHOWN, usize::MAX).await?;
     let limits = Limits::from_json(survey.limits.as_deref());
     let hosts: Vec<HostPace> = hosts.into_iter().take(SHOWN).map(|host| HostPace::new(host, &limits)).collect();
-    let next = |(queue, task): (Queue, leveret_common::task::Task)| Next {
-        url: task.url,
-        priority: task.priority.unwrap_or(0),
-        queue: crawl.broker.queue_name(queue),
+    let next = |task: &Sampled| Next {
+        url: task.url.clone(),
+        priority: task.level,
+        queue: crawl.broker.queue_name(Queue::Ready(task.level)),
     };
-    let next: Vec<Next> = intake::peek(crawl, SHOWN).await?.into_iter().map(next).collect();
+    let sample = waiting::sample(crawl, &snapshot).await?;
+    let next: Vec<Next> = sample.tasks.iter().take(SHOWN).map(next).collect();
 
     let (total, ready, waiting) = (snapshot.unfinished(), depths.total_ready(), depths.total_waiting());
-    let patterns = Patterns::take(crawl, &snapshot).await?;
+    let patterns = Patterns::of(&sample, &snapshot)?;
     let mut answer = json!({
         "tasks": total, "ready": ready, "waiting": waiting, "packed": survey.packed, "by_priority": levels, "hosts": host_count, "by_host": hosts, "next": next,
     });
@@ -129,9 +134,8 @@ pub async fn queue(crawl: &Crawl, format: Format) -> Result<()> {
                 host.limited_by.clone(),
             ]
         };
-        let rows = next.iter().map(|task| {
-            [task.priority.to_string(), task.queue.clone(), readable(&without_password(&task.url)).into_owned()]
-        });
+        let rows =
+            next.iter().map(|task| [task.priority.to_string(), task.queue.clone(), readable(&task.url).into_owned()]);
         format!(
             "{} of {}: {} ready, {} in wait queues{}, {} with workers.\n{}\n{}\n{}\n{}",
             counted(total, "task"),

@@ -147,7 +147,7 @@ mod tests {
         let task = |path: &str, number: u64| Waiting {
             url: format!("http://w.example{}", path.replace('#', &number.to_string())).parse().unwrap(),
             label: String::new(),
-            weight: 1.0,
+            weight: 1,
         };
         let tasks: Vec<_> =
             kinds.iter().flat_map(|(path, _, count)| (0..*count).map(|number| task(path, number))).collect();

@@ -7,7 +7,7 @@ use super::Status;
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Judging the run")]
 pub struct Bounds {
-    /// Exit with status 3 if the run finishes with fewer items; with no rules or parser, a page is an item
+    /// Exit with status 3 if the run finishes with fewer items; with no rules or parser, a page is an item [default: 3 only if no page is fetched]
     #[arg(long, value_name = "N")]
     min_items: Option<u64>,
     /// Exit with status 3 if the run finishes with more failed tasks: a number, or a share such as 5%
@@ -32,8 +32,9 @@ impl Most {
 }
 
 impl Bounds {
-    pub fn are_set(&self) -> bool {
-        self.min_items.is_some() || self.max_failed.is_some()
+    /// Whether a run that has fetched so many pages could be outside them.
+    pub fn may_be_missed(&self, fetched: u64) -> bool {
+        self.min_items.is_some() || self.max_failed.is_some() || fetched == 0
     }
 
     /// A sentence for each bound that a finished run is outside of.
@@ -48,6 +49,8 @@ impl Bounds {
         let many = many.map(|most| {
             format!("{} of {} failed, more than --max-failed {most}", thousands(failed), counted(ended, "task"))
         });
-        few.into_iter().chain(many).filter(|_| status.finished).collect()
+        let is_barren = self.min_items.is_none() && status.fetched == 0 && ended > 0 && !status.forgot;
+        let none = is_barren.then(|| format!("no page was fetched, of {}", counted(ended, "task")));
+        few.into_iter().chain(none).chain(many).filter(|_| status.finished).collect()
     }
 }

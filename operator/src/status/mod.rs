@@ -83,6 +83,9 @@ pub struct Status {
     /// Tasks that failed in this run and have not been tried again.
     #[serde(skip)]
     still_failed: u64,
+    /// Redis has lost data in this run, so the counts may be too low.
+    #[serde(skip)]
+    forgot: bool,
     /// The current run, and the one before it.
     #[serde(skip)]
     pub(crate) runs: [Run; 2],
@@ -203,6 +206,7 @@ impl Status {
                 .iter()
                 .flat_map(|worker| worker.waiting_for.clone())
                 .chain(no_browser)
+                .chain(survey.awaits_beat().then(|| progress::AWAITS_BEAT.to_owned()))
                 .collect(),
             held_by,
             runs: [survey.run, survey.previous],
@@ -212,6 +216,7 @@ impl Status {
             fallen_fields: fill::falls(&crawl.store.baseline().await?, &notes.tallies),
             warnings: Vec::new(),
             tallies: Tallies::new(&notes.tallies),
+            forgot: survey.forgot,
             still_failed: survey.failed.saturating_sub(survey.revived),
             newest_items: notes.items.iter().filter_map(|item| serde_json::from_str(item).ok()).collect(),
             workers: snapshot.survey.workers,

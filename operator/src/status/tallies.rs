@@ -18,13 +18,8 @@ pub(crate) const CAUSES: [(&str, &str); 8] = [
     ("limit", "beyond --max-links on their page"),
     ("dropped", "by `leveret queue drop`"),
 ];
-const CUTS: [(&str, &str); 5] = [
-    ("render", "pages that were taken with requests failed or still open; see `leveret try --render URL`"),
-    ("markup", "pages of which selectors saw only the start; raise --memory-budget"),
-    ("article", "pages whose article was looked for only in their first 20,000 elements or 2 MiB"),
-    ("pdf", "PDFs with no text: they are damaged or locked, or pdftotext is not installed"),
-    ("saved_links", "links that --save links had no room for; raise --memory-budget"),
-];
+const CUTS: [(&str, &str); 1] =
+    [("render", "pages that were taken with requests failed or still open; see `leveret try --render URL`")];
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub(crate) struct Tallies {

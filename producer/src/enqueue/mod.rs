@@ -33,7 +33,7 @@ pub struct EnqueueOptions {
     force: bool,
     /// Start the next run, in which every URL is due again
     #[arg(long)]
-    pub(crate) fresh: bool,
+    pub fresh: bool,
     /// The column of URLs in a table: its heading, or its number from 1
     #[arg(long)]
     pub(crate) column: Option<String>,
@@ -117,8 +117,9 @@ impl Enqueue {
         })
     }
 
-    pub fn start_next_run(&mut self) {
-        self.options.fresh = true;
+    /// Whether it starts the next run, or adds to the current one.
+    pub fn set_fresh(&mut self, fresh: bool) {
+        self.options.fresh = fresh;
     }
 
     /// Starts the next run with the pages of earlier results too.

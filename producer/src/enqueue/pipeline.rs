@@ -14,7 +14,7 @@ use leveret_common::producing::Producing;
 use leveret_common::progress::Snapshot;
 use leveret_common::store::{Edit, Hold, Known, LedgerKey};
 use leveret_common::task::{Run, Stamp, Token, host_of};
-use leveret_common::text::thousands;
+use leveret_common::text::{thousands, without_password};
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
@@ -225,7 +225,7 @@ impl Pipeline {
             self.counts.duplicates += 1;
             self.counts.ended += u64::from(known == Known::Ended);
             if let Some(file) = &mut self.duplicates {
-                writeln!(file, "{}", offer.task().url).context("cannot write the duplicates")?;
+                writeln!(file, "{}", without_password(&offer.task().url)).context("cannot write the duplicates")?;
             }
         }
         Ok(new)

@@ -145,6 +145,7 @@ pub(super) fn start(mut job: Enqueue, crawl: &Crawl, bar: ProgressBar) -> mpsc::
                 job.rendering.apply(&mut task, &url);
                 trace!(line, "read a seed from {}", printable(name));
                 let (size, id) = (task.size(), task.fingerprint(&url, &ignored));
+                task.stamp.iter_mut().for_each(|stamp| stamp.id = id);
                 match &mut plan {
                     Some(plan) => plan
                         .add_seed(id, task, lastmod)

@@ -7,13 +7,12 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use chrono::Utc;
 use leveret_common::fingerprint::Fingerprint;
-use leveret_common::revisit::{Again, Earlier, Revisit, Validators};
+use leveret_common::revisit::{Again, Earlier, Validators};
 use leveret_common::settings::values;
-use leveret_common::task::{Run, Stamp, Task, Token, host_of};
+use leveret_common::task::{Run, Stamp, Task, Token};
 use leveret_common::text::counted;
-use leveret_stored::{Ending, History, Page, Sources};
-use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
+use leveret_stored::{Ending, History, Page, RecordedTask, Sources};
+
 use url::Url;
 
 /// A linked page that has answered 404 or 410 in so many runs in a row is asked for no more, unless a link is read again.
@@ -44,20 +43,6 @@ pub struct RecrawlOptions {
 pub struct Recrawl {
     pub sources: Vec<String>,
     pub options: RecrawlOptions,
-}
-
-/// What a task needs of its record.
-#[derive(Serialize, Deserialize)]
-struct Recorded {
-    url: String,
-    parent: Option<String>,
-    #[serde(default)]
-    depth: u32,
-    #[serde(default)]
-    label: String,
-    meta: Option<Box<RawValue>>,
-    #[serde(default)]
-    revisit: Revisit,
 }
 
 /// A seed that the user has given besides, with its sitemap's `lastmod`.
@@ -93,7 +78,7 @@ impl Recrawl {
         let sources =
             runtime.block_on(Sources::gather(&self.sources.iter().filter(exists).cloned().collect::<Vec<_>>()))?;
         let keep = |line: &[u8]| {
-            serde_json::from_slice::<Recorded>(line).and_then(|kept| serde_json::to_vec(&kept)).unwrap_or_default()
+            serde_json::from_slice::<RecordedTask>(line).and_then(|kept| serde_json::to_vec(&kept)).unwrap_or_default()
         };
         let history = History::gather(&sources, name, keep)?;
         ensure!(
@@ -139,7 +124,7 @@ impl Plan {
         }))
     }
 
-    fn newest(page: &Page, start: Run) -> Option<Recorded> {
+    fn newest(page: &Page, start: Run) -> Option<RecordedTask> {
         page.visits
             .last()
             .filter(|(visit, _)| visit.run >= start)
@@ -148,25 +133,7 @@ impl Plan {
 
     fn lacks_its_seed(&self, page: &Page, start: Run) -> bool {
         Self::newest(page, start)
-            .is_some_and(|recorded| recorded.depth == 0 && self.repeat(page.id, recorded).is_none())
-    }
-
-    /// The task that the record came from.
-    fn repeat(
-        &self,
-        id: Fingerprint,
-        Recorded { url, parent, depth, label, meta, revisit }: Recorded,
-    ) -> Option<(Task, Url)> {
-        let task =
-            Task { label, meta: meta.filter(|meta| meta.get() != "{}"), render: revisit.render, ..Task::new(url) };
-        let url =
-            task.check().ok().filter(|url| !revisit.unrepeatable && task.fingerprint(url, &self.ignored) == id)?;
-        // Records of version 1 may lack the seed's host, and the parent's is the nearest to that.
-        let of_parent =
-            || Some(host_of(&Url::parse(parent.as_ref()?).ok()?).to_owned()).filter(|host| host != host_of(&url));
-        let scope = if revisit == Revisit::default() { of_parent() } else { revisit.scope };
-        let stamp = Stamp { depth, parent, scope, ..Stamp::new(id, Run::default(), Token::default()) };
-        Some((Task { stamp: Some(stamp), ..task }, url))
+            .is_some_and(|recorded| recorded.depth == 0 && recorded.repeat(page.id, &self.ignored).is_none())
     }
 
     fn plan(&self, page: &Page, start: Run, now: f64) -> Option<Planned> {
@@ -183,14 +150,14 @@ impl Plan {
                 gone.dedup();
                 let is_over = page.visits.last()?.0.ending == Ending::NotWanted
                     || recorded.depth > 0 && gone.len() >= RUNS_WHILE_GONE;
-                (self.repeat(page.id, recorded).filter(|_| !is_over)?, None)
+                (recorded.repeat(page.id, &self.ignored).filter(|_| !is_over)?, None)
             }
         };
         let last = page.visits.iter().rev().find(|(visit, _)| visit.ending != Ending::Failed);
         let last =
             last.filter(|(visit, _)| visit.ending.is_fetched() && page.full(visit).is_some() && !self.options.full);
         let validators = last
-            .and_then(|(_, kept)| serde_json::from_slice::<Recorded>(kept).ok())
+            .and_then(|(_, kept)| serde_json::from_slice::<RecordedTask>(kept).ok())
             .map(|kept| kept.revisit.validators);
         let again = if self.options.due { Again::Due } else { Again::All };
         let earlier = Earlier {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use leveret_common::ByHost;
-use leveret_common::record::{Failure, Reason};
+use leveret_common::record::{Failure, Reason, is_transient};
 use leveret_common::settings::{SettingsFile, SiteOptions};
 use leveret_common::store::{HostLimits, Store};
 use leveret_common::task::{Task, host_of};
@@ -50,17 +50,22 @@ impl Downloader {
     }
 
     /// The body, and the URL that it came from in the end.
-    pub(super) fn get(&mut self, url: &Url, runtime: &Handle) -> Result<(Box<dyn Read + Send>, Url)> {
+    pub(super) fn get(
+        &mut self,
+        url: &Url,
+        named: Option<&Url>,
+        runtime: &Handle,
+    ) -> Result<(Box<dyn Read + Send>, Url)> {
         let mut failures = 0;
         loop {
-            let (cause, asked) = match runtime.block_on(self.download(url)) {
+            let (cause, asked) = match runtime.block_on(self.download(url, named)) {
                 Ok((response, url)) if response.is_success() => return Ok((response.body.into_reader()?, url)),
-                Ok((response, _)) if matches!(response.status, 408 | 429 | 500..) => {
+                Ok((response, _)) if is_transient(response.status) => {
                     (response.failure().detail, response.retry_after(LONGEST_DELAY))
                 }
                 Ok((response, _)) => bail!(Denied(response.failure().detail)),
                 Err(FetchError::Failed(Failure { reason, detail })) => match reason {
-                    Reason::Timeout | Reason::Dns | Reason::Connect | Reason::Protocol => (detail, Duration::ZERO),
+                    _ if reason.is_transient() => (detail, Duration::ZERO),
                     Reason::TooLarge => bail!(TOO_LARGE),
                     Reason::TooManyRedirects => {
                         bail!("it redirects more than {MOST_REDIRECTS} times; check the address")
@@ -82,8 +87,9 @@ impl Downloader {
         }
     }
 
-    async fn download(&mut self, url: &Url) -> Result<(Response, Url), FetchError> {
+    async fn download(&mut self, url: &Url, named: Option<&Url>) -> Result<(Response, Url), FetchError> {
         let (task, mut target) = (Task::new(url.as_str()), Target::new(url.clone(), None));
+        target.named = named.cloned();
         // Where a site has no robots.txt, it may send every visitor to its login.
         let purpose = if url.path() == "/robots.txt" { Purpose::Robots } else { Purpose::Sitemap };
         loop {

@@ -18,7 +18,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use chrono::{DateTime, NaiveDate};
 use leveret_common::fingerprint::Fingerprint;
-use leveret_common::task::Task;
+use leveret_common::task::{Stamp, Task, is_at};
 use leveret_common::text::thousands;
 use tokio::runtime::Handle;
 use url::Url;
@@ -43,11 +43,12 @@ pub(crate) fn walk(
     runtime: &Handle,
     emit: &mut dyn FnMut(&str, Entry) -> ControlFlow<()>,
 ) -> Result<()> {
-    let mut walk = Walk { downloader, runtime, emit, waiting: VecDeque::new(), seen: HashSet::new() };
+    let mut walk = Walk { downloader, runtime, emit, waiting: VecDeque::new(), seen: HashSet::new(), named: None };
     let mut flow = walk.begin(start).with_context(|| format!("cannot read the sitemap {}", shown(start)))?;
     while flow.is_continue()
-        && let Some((url, depth)) = walk.waiting.pop_front()
+        && let Some((url, depth, named)) = walk.waiting.pop_front()
     {
+        walk.named = Some(named);
         flow = walk.visit(&url, depth).unwrap_or_else(|error| {
             (walk.emit)(&shown(url.as_str()), Entry::Invalid { line: 0, cause: format!("{error:#}") })
         });
@@ -68,8 +69,10 @@ struct Walk<'a> {
     runtime: &'a Handle,
     emit: &'a mut dyn FnMut(&str, Entry) -> ControlFlow<()>,
     /// URLs only, so that nothing in a sitemap can name a local file.
-    waiting: VecDeque<(Url, u32)>,
+    waiting: VecDeque<(Url, u32, Url)>,
     seen: HashSet<Fingerprint>,
+    /// The URL that the user gave, and that has led to the sitemap at hand. Credentials are for its origin alone.
+    named: Option<Url>,
 }
 
 impl Walk<'_> {
@@ -85,6 +88,7 @@ impl Walk<'_> {
             Some(Entry::Invalid { cause, .. }) => bail!(cause),
             _ => bail!("there is no such file; give a file, a sitemap's URL or a site's"),
         };
+        self.named = Some(url.clone());
         if url.query().is_none() && matches!(url.path(), "/" | "/robots.txt") {
             return self.begin_at_site(&url);
         }
@@ -93,7 +97,7 @@ impl Walk<'_> {
 
     fn begin_at_site(&mut self, site: &Url) -> Result<ControlFlow<()>> {
         let robots = site.join("/robots.txt")?;
-        match self.downloader.get(&robots, self.runtime) {
+        match self.downloader.get(&robots, None, self.runtime) {
             Ok((file, base)) => {
                 let mut bytes = Vec::new();
                 seeds::input::unpack(file)?.take(ROBOTS_BYTES).read_to_end(&mut bytes)?;
@@ -115,7 +119,7 @@ impl Walk<'_> {
 
     fn visit(&mut self, url: &Url, depth: u32) -> Result<ControlFlow<()>> {
         self.seen.insert(key(url));
-        let (file, base) = self.downloader.get(url, self.runtime)?;
+        let (file, base) = self.downloader.get(url, self.named.as_ref(), self.runtime)?;
         if key(&base) != key(url) && !self.seen.insert(key(&base)) {
             return Ok(ControlFlow::Continue(()));
         }
@@ -136,7 +140,14 @@ impl Walk<'_> {
     ) -> ControlFlow<()> {
         let entry = match link {
             Ok(Link::Page(text, lastmod)) => match resolve(text, base) {
-                Ok((task, url)) => Entry::Task { task, url, line, lastmod: latest_time(lastmod) },
+                Ok((mut task, url)) => {
+                    if let Some(named) = self.named.as_ref().filter(|named| !is_at(named, &url)) {
+                        task.stamp
+                            .insert(Stamp::new(key(&url), Default::default(), Default::default()))
+                            .found_from(named, &url);
+                    }
+                    Entry::Task { task, url, line, lastmod: latest_time(lastmod) }
+                }
                 Err(cause) => Entry::Invalid { line, cause },
             },
             Ok(Link::Sitemap(text)) => match resolve(text, base).and_then(|(_, url)| self.add(url, depth + 1)) {
@@ -158,7 +169,7 @@ impl Walk<'_> {
             format!("{} sitemaps", thousands(MOST_SITEMAPS as u64))
         } else {
             self.seen.insert(key(&url));
-            self.waiting.push_back((url, depth));
+            self.waiting.push_back((url.clone(), depth, self.named.clone().unwrap_or(url)));
             return Ok(());
         };
         Err(format!("`{}` is beyond the limit of {limit}; give it to --sitemap itself", shown(url.as_str())))

@@ -17,7 +17,8 @@ async def awaited(value: Any) -> Any:  # noqa: ANN401
     """A Deferred, a coroutine, or a value that is there already."""
     if isinstance(value, Deferred):
         return await maybe_deferred_to_future(value)
-    return await value if inspect.isawaitable(value) else value
+    # Since Scrapy 2.20, to await a request is to download it.
+    return await value if inspect.isawaitable(value) and not isinstance(value, Request) else value
 
 
 async def each(output: Any) -> AsyncIterator[Any]:  # noqa: ANN401
@@ -44,7 +45,7 @@ class Engine:
         )
         self.send = getattr(signals, "send_catch_log_async", None) or signals.send_catch_log_deferred
         self.hooks = {
-            name: [partial(hook, spider=spider) if wants_spider(hook) else hook for hook in hooks]
+            name: [partial(hook, spider=spider) if wants_spider(hook) else hook for hook in hooks if hook]
             for name in ("process_request", "process_response", "process_exception")
             for hooks in [engine.downloader.middleware.methods[name]]
         }

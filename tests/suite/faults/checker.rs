@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::harm::{Crawl, Fault, PREFETCH, WORKERS};
 use super::reader::Reader;
-use super::site::{HOSTS, detours, is_flaky, is_gone, links, links_to_healing};
+use super::site::{HOSTS, detours, has_news, is_flaky, is_gone, links, links_to_healing};
 use crate::support::*;
 
 /// The task that gives a spider's start requests, and is skipped.
@@ -40,7 +40,11 @@ fn expected(crawl: &Crawl) -> [BTreeSet<String>; 3] {
     // Under a spider, each hop of a redirect is a task of its own.
     let hops = |page: usize| {
         let targets = detours(page).filter(|_| crawl.reader == Reader::Spider).map(move |_| format!("/target/{page}"));
-        detours(page).chain(targets).map(move |path| crawl.site.url(page % HOSTS, path))
+        let news = ["latest", "post"].into_iter().filter(move |_| has_news(page) && crawl.reader != Reader::Spider);
+        detours(page)
+            .chain(targets)
+            .chain(news.map(move |name| format!("/{name}/{page}")))
+            .map(move |path| crawl.site.url(page % HOSTS, path))
     };
     let start = (crawl.reader == Reader::Spider).then(|| START.to_owned());
     let detours = linking.copied().flat_map(hops);
@@ -108,7 +112,7 @@ pub(super) fn check(crawl: &Crawl) -> Findings {
         .violations
         .extend((audited != counted).then(|| format!("audit says {audited:?}, and the checker {counted:?}")));
     let (mut hits, door) = (crawl.site.pages(), crawl.door.lock().unwrap());
-    hits.retain(|hit| hit.path != "/login" && !door.turned_away.contains(&hit.at));
+    hits.retain(|hit| !["/login", "/home"].contains(&hit.path.as_str()) && !door.turned_away.contains(&hit.at));
     let late = hits.iter().filter(|hit| Some(hit.at) > crawl.finished);
     findings.violations.extend(late.map(|hit| format!("finished before {} was fetched", hit.path)).take(5));
     blame_repeats(crawl, &hits, &mut findings);
@@ -127,7 +131,8 @@ fn blame_repeats(crawl: &Crawl, hits: &[Hit], findings: &mut Findings) {
             let ways = hits.iter().filter(|way| way.path.starts_with("/via/") && way.number() == hit.number());
             before = ways.map(|way| way.at).fold(before, Instant::min);
         }
-        if hit.nth == 2 && is_flaky(hit.number()) && hit.path.starts_with("/page/") {
+        let is_news = hit.path.starts_with("/latest/") || hit.path.starts_with("/post/");
+        if hit.nth == 2 && (is_news || is_flaky(hit.number()) && hit.path.starts_with("/page/")) {
             continue;
         }
         // A task that was claimed before a fault may be sent just after it.

@@ -39,13 +39,17 @@ pub(super) enum Fault {
     EndSessions,
     /// The workers' browsers and Python processes.
     KillChildren,
+    /// The run began with a tick that was cut short. Another copy dies as it takes that up, and a third ends it.
+    KillBeat,
+    /// A worker is replaced by one whose clock is two minutes off.
+    SkewClock,
     /// On a cluster, in place of the faults that restart Redis.
     FailOver,
 }
 
 use Fault::*;
 
-pub(super) const FAULTS: [Fault; 17] = [
+pub(super) const FAULTS: [Fault; 19] = [
     KillWorker,
     KillProducer,
     KillBroker,
@@ -63,6 +67,8 @@ pub(super) const FAULTS: [Fault; 17] = [
     ForeignTasks,
     EndSessions,
     KillChildren,
+    KillBeat,
+    SkewClock,
 ];
 
 pub(super) struct Crawl {
@@ -86,7 +92,7 @@ pub(super) struct Crawl {
 }
 
 impl Crawl {
-    pub(super) fn start(seed: u64, on_cluster: bool, reader: Reader) -> Self {
+    pub(super) fn start(seed: u64, on_cluster: bool, reader: Reader, with_tick: bool) -> Self {
         let (mut rig, extent) = (Rig::own(), Arc::<Mutex<Extent>>::default());
         let cluster = on_cluster.then(|| Cluster::start(&rig));
         if let Some(cluster) = &cluster {
@@ -94,7 +100,12 @@ impl Crawl {
         }
         let door = Arc::<Mutex<Door>>::default();
         let site = site::start(extent.clone(), door.clone());
-        reader.prepare(&rig, &site);
+        let seeds: Vec<String> = (0..100)
+            .filter(|_| with_tick)
+            .map(|number| site.url(number % HOSTS, format!("/seed/ticked/{number}")))
+            .collect();
+        rig.write("ticked.txt", seeds.join("\n"));
+        reader.prepare(&rig, &site, with_tick);
         rig.save_redis();
         let relays = [&rig.endpoints.amqp_url, &rig.endpoints.redis_url].map(|url| Relay::to(url));
         let random = fastrand::Rng::with_seed(seed);
@@ -105,7 +116,7 @@ impl Crawl {
             door,
             site,
             extent,
-            seeds: Vec::new(),
+            seeds,
             foreign: Vec::new(),
             suffered: Vec::new(),
             finished: None,
@@ -113,11 +124,11 @@ impl Crawl {
             cluster,
             rig,
         };
-        (0..WORKERS).for_each(|_| crawl.add_worker(12));
+        (0..WORKERS).for_each(|_| crawl.add_worker(12, 0));
         crawl
     }
 
-    fn add_worker(&mut self, host_rate: u32) {
+    fn add_worker(&mut self, host_rate: u32, skew: i32) {
         let [amqp, redis] = self.relays.each_ref().map(|relay| &relay.url);
         let worker = self.reader.worker(
             &self.rig,
@@ -125,6 +136,7 @@ impl Crawl {
                 "{MORTAL} --host-rate {host_rate} --concurrency 16 --prefetch {PREFETCH} --save none --rotate-size 8KB \
              --tabs 1 --max-queued 150 --settle-time 15s --amqp-url {amqp}?heartbeat=3 --redis-url {redis}"
             ),
+            skew,
         );
         self.workers.push(worker);
     }
@@ -157,9 +169,17 @@ impl Crawl {
         let seeds =
             (0..200).map(|number| self.site.url(number % HOSTS, format!("/seed/{}/{number}", self.suffered.len())));
         match fault {
-            KillWorker => {
+            KillWorker | SkewClock => {
                 self.workers.remove(pick);
-                self.add_worker(12);
+                let skew = if fault == KillWorker { 0 } else { [120, -120][self.random.usize(..2)] };
+                self.add_worker(12, skew);
+            }
+            KillBeat => {
+                let mut dying = Process::spawn(rig.command("beat").env("LEVERET_CRASH_AT", "published"));
+                until("it has died, or has nothing to take up", || {
+                    !dying.is_running() || dying.log().contains("the next tick")
+                });
+                rig.spawn("beat").await_log("the next tick");
             }
             KillProducer => {
                 let (seeds, mut producer) = (rig.seeds(seeds), rig.spawn("enqueue -"));
@@ -262,7 +282,7 @@ impl Crawl {
     /// Gives the site an end, lifts the rate limit, and waits until every worker has exited as finished.
     pub(super) fn finish(&mut self) {
         self.extent.lock().unwrap().is_final = true;
-        self.add_worker(0);
+        self.add_worker(0, 0);
         until("a worker exits", || !self.workers.iter_mut().all(Process::is_running));
         self.finished = Some(Instant::now());
         for worker in self.workers.drain(..) {

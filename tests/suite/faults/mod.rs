@@ -15,7 +15,7 @@ use crate::support::python;
 
 /// Runs one crawl with `faults` in it, and judges it.
 fn crawl_through(faults: &[Fault], seed: u64, on_cluster: bool, reader: Reader) -> Findings {
-    let mut crawl = Crawl::start(seed, on_cluster, reader);
+    let mut crawl = Crawl::start(seed, on_cluster, reader, faults.contains(&Fault::KillBeat));
     faults.iter().for_each(|fault| crawl.suffer(*fault));
     crawl.finish();
     checker::check(&crawl)
@@ -53,7 +53,7 @@ fn short_run_with_a_scrapy_spider() {
 
 #[test]
 fn the_checker_reports_a_loss_when_the_ack_comes_before_the_sync() {
-    let mut crawl = Crawl::start(2, false, Reader::Rules);
+    let mut crawl = Crawl::start(2, false, Reader::Rules, false);
     crawl.suffer(Fault::KillWorker);
     crawl.finish();
     // That mistake leaves tasks that were acked, and a file that lacks their records.

@@ -13,7 +13,7 @@ pub(super) enum Reader {
 
 const RENDER: &str = "[[render]]\nmatch = '/page/.*[27]1$'";
 const RULES: &str = "[[extract]]\nfields = { led_by = { meta = 'href' }, is_page = { xpath = 'boolean(/html/body)' } }
-    [[follow]]\neach = '//a'\ncarry.href = './@href'\nmatch = '/page/|/healing/|/via/'";
+    [[follow]]\neach = '//a'\ncarry.href = './@href'\nmatch = '/page/|/healing/|/via/|/latest/|/post/'";
 
 const PARSER: &str = r#"
 import leveret
@@ -21,7 +21,7 @@ import leveret
 @leveret.parser
 def parse(page):
     yield {"led_by": page.meta.get("href"), "is_page": bool(page.xpath("/html"))}
-    for href in page.xpath("//a/@href").re(".*/(?:page|healing|via)/.*"):
+    for href in page.xpath("//a/@href").re(".*/(?:page|healing|via|latest|post)/.*"):
         yield page.follow(href, meta={"href": href})
 "#;
 
@@ -43,12 +43,15 @@ class Pages(scrapy.Spider):
 
 impl Reader {
     /// Writes the settings and the code, and enqueues the first page unless a spider gives that.
-    pub(super) fn prepare(self, rig: &Rig, site: &Site) {
+    pub(super) fn prepare(self, rig: &Rig, site: &Site, with_tick: bool) {
         let (root, door) = (site.url(0, "/page/0"), site.url(HOSTS - 1, "/login"));
         let login = format!("[hosts.'{}'.login]\nurl = '{door}'\nfields.password = 'x'", Site::address(HOSTS - 1));
         let domains: Vec<String> = (0..HOSTS).map(|host| Site::address(host).to_string()).collect();
         let rules = if self == Self::Rules { format!("{RULES}\ndomains = {domains:?}") } else { String::new() };
         rig.write("leveret.toml", format!("{login}\n{RENDER}\n{rules}"));
+        if with_tick {
+            crate::orders::cut_a_tick_short(rig);
+        }
         if self == Self::Spider {
             rig.write("pages.py", SPIDER.replace("ROOT", &root));
         } else {
@@ -57,14 +60,20 @@ impl Reader {
         }
     }
 
-    pub(super) fn worker(self, rig: &Rig, options: &str) -> Process {
+    pub(super) fn worker(self, rig: &Rig, options: &str, skew: i32) -> Process {
         let line = match self {
-            Self::Rules => return rig.worker(&format!("{options} --until-done")),
+            Self::Rules => "worker --until-done",
             Self::Python => "worker --python pages --until-done",
             Self::Spider => "scrapy pages.py",
         };
-        let command = rig.command(&format!("{line} {options}"));
-        let mut worker = Process::spawn(&mut with_package(command, &python().expect("scripts/test installs it")));
+        let mut command = rig.command(&format!("{line} {options}"));
+        if self != Self::Rules {
+            command = with_package(command, &python().expect("scripts/test installs it"));
+        }
+        if skew != 0 {
+            command = skewed(command, skew).expect("scripts/test installs it");
+        }
+        let mut worker = Process::spawn(&mut command);
         worker.await_log("worker started");
         worker
     }

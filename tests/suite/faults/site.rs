@@ -42,6 +42,11 @@ pub(super) fn detours(page: usize) -> impl Iterator<Item = String> {
     ["a", "b"].into_iter().filter(move |_| page % 40 == 7).map(move |way| format!("/via/{way}/{page}"))
 }
 
+/// It also links to `/latest`, which first leads to a post that fails, and then to a newer one, which links to that post.
+pub(super) fn has_news(page: usize) -> bool {
+    page % 40 == 9
+}
+
 /// The last host is behind a login.
 #[derive(Default)]
 pub(super) struct Door {
@@ -63,7 +68,7 @@ impl Door {
         match (hit.path.as_str(), hit.headers.get("cookie")) {
             ("/login", _) if hit.method == "POST" => {
                 self.logins += 1;
-                Some(Reply::page().header("Set-Cookie", format!("session={}", self.logins)))
+                Some(Reply::redirect("/home").header("Set-Cookie", format!("session={}", self.logins)))
             }
             ("/login", _) => Some(Reply::html("<form><input name=password></form>")),
             _ if hit.host != HOSTS - 1 => None,
@@ -89,6 +94,12 @@ pub(super) fn start(extent: Arc<Mutex<Extent>>, door: Arc<Mutex<Door>>) -> Site 
     };
     let page = move |hit: &Hit| match hit.number() {
         page if hit.path.starts_with("/via/") => Reply::redirect(format!("/target/{page}")),
+        page if hit.path.starts_with("/latest/") && hit.nth == 1 => {
+            Reply::redirect(format!("/post/{page}")).header("Set-Cookie", "led=1; Path=/post")
+        }
+        page if hit.path.starts_with("/latest/") => Reply::redirect(format!("/newer/{page}")),
+        page if hit.path.starts_with("/newer/") => Reply::links([format!("/post/{page}")]),
+        _ if hit.path.starts_with("/post/") && hit.headers.contains_key("cookie") => Reply::status(500),
         _ if hit.path.starts_with("/target/") => Reply::page().after(0.3),
         _ if hit.path.starts_with("/healing/") && hit.nth == 1 => Reply::status(404),
         page if hit.path.starts_with("/foreign/") => Reply::status([200, 404][page % 2]).after(0.3),
@@ -98,7 +109,10 @@ pub(super) fn start(extent: Arc<Mutex<Extent>>, door: Arc<Mutex<Door>>) -> Site 
         page => {
             let pages = links(page, end(page)).map(|link| hit.url(link % HOSTS, format!("/page/{link}")));
             let mut reply = Reply::links(
-                pages.chain(detours(page)).chain(links_to_healing(page).then(|| format!("/healing/{page}"))),
+                pages
+                    .chain(detours(page))
+                    .chain(has_news(page).then(|| format!("/latest/{page}")))
+                    .chain(links_to_healing(page).then(|| format!("/healing/{page}"))),
             );
             if page % 50 == 21 {
                 reply.body = [b"<body><script>document.write('", &reply.body[..], b"')</script>"].concat();

@@ -94,3 +94,35 @@ fn replay_reads_what_wget_has_archived() {
     rig.write("other.warc", "<html>\n\n");
     replay(&rig, "other.warc --output other").expect(1).says("no WARC file");
 }
+
+#[test]
+fn replay_reads_wgets_revisits_and_an_archive_with_a_dictionary() {
+    let (rig, site) = (Rig::bare(), Site::new(1, |hit| Reply::html(format!("<title>Page {}</title>", hit.number()))));
+    let Some(wget) = tool("wget") else { return };
+    rig.seeds(site.urls(3));
+    for options in ["--warc-file=first --warc-cdx", "--warc-file=second --warc-dedup=first.cdx"] {
+        Process::spawn(&mut rig.program(&wget, &format!("-i seeds.txt -O pages --no-warc-compression {options}")))
+            .wait()
+            .expect(0);
+    }
+    assert_eq!(rig.read("second.warc").matches("WARC-Type: revisit").count(), 3);
+    replay(&rig, "second.warc --output lacking").expect(1).says("the bodies of 3 revisits");
+    // Other URLs with the same bodies, so that the pages can have come from nowhere else.
+    rig.write(
+        "second.warc",
+        rig.read("second.warc").replace("WARC-Target-URI: <http://127.0.0.1", "WARC-Target-URI: <http://127.0.0.2"),
+    );
+    let (archive, dictionary) =
+        (rig.read("first.warc"), b"WARC/1.0\r\nWARC-Type: response\r\nContent-Type: text/html".repeat(4));
+    let packed = zstd::bulk::Compressor::with_dictionary(3, &dictionary).unwrap().compress(archive.as_bytes()).unwrap();
+    let dictionary = zstd::bulk::compress(&dictionary, 3).unwrap();
+    rig.write(
+        "first.warc.zst",
+        [&[0x5d, 0x2a, 0x4d, 0x18], &(dictionary.len() as u32).to_le_bytes()[..], &dictionary, &packed].concat(),
+    );
+    replay(&rig, "first.warc.zst second.warc --output whole").expect(0);
+    assert_eq!(
+        column(&rig.ok("export whole").lines(), "title"),
+        ["Page 0", "Page 0", "Page 1", "Page 1", "Page 2", "Page 2"]
+    );
+}

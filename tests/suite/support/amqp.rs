@@ -94,7 +94,8 @@ pub(crate) fn delete_queues(rig: &Rig) {
     let ready = (1..=10).map(|level| format!("url_tasks.p{level}"));
     let _ = with_channel(rig, async |channel| {
         for queue in waits.chain(ready).chain(
-            ["url_tasks", "url_tasks.packed", "url_tasks.browser", "failed_urls", "url_results"].map(String::from),
+            ["url_tasks", "url_tasks.packed", "url_tasks.browser", "url_tasks.orders", "failed_urls", "url_results"]
+                .map(String::from),
         ) {
             channel.queue_delete(&rig.queue(&queue), Default::default()).await?;
         }

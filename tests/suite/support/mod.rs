@@ -144,3 +144,13 @@ pub(crate) fn sorted(texts: impl IntoIterator<Item = String>) -> Vec<String> {
     texts.sort();
     texts
 }
+
+/// Sets the clock of `command` off by so many seconds.
+pub(crate) fn skewed(mut command: std::process::Command, by: i32) -> Option<std::process::Command> {
+    let libraries = tool("faketime")?.canonicalize().unwrap().parent()?.with_file_name("lib");
+    let mut files =
+        std::fs::read_dir(libraries).unwrap().flatten().map(|folder| folder.path().join("faketime/libfaketimeMT.so.1"));
+    let library = files.find(|file| file.exists()).expect("faketime has its library");
+    command.env("LD_PRELOAD", library).env("FAKETIME", format!("{by:+}")).env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
+    Some(command)
+}

@@ -164,6 +164,9 @@ impl Rig {
             command.args(if index % 2 == 1 { vec![piece] } else { piece.split_whitespace().collect() });
         }
         command.env("AMQP_URL", &self.endpoints.amqp_url).env("REDIS_URL", &self.endpoints.redis_url);
+        for name in ["http_proxy", "https_proxy", "all_proxy", "no_proxy"] {
+            command.env_remove(name).env_remove(name.to_uppercase());
+        }
         command.envs((!self.name.is_empty()).then_some(("LEVERET_NAME", &self.name))).current_dir(&self.folder);
         command
     }

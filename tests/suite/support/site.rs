@@ -118,7 +118,11 @@ impl Site {
     }
 
     pub(crate) fn with_robots(hosts: usize, answer: impl Fn(&Hit) -> Reply + Send + Sync + 'static) -> Self {
-        let (port, log, stop) = (super::free_port(), Arc::<Mutex<Log>>::default(), CancellationToken::new());
+        Self::at(super::free_port(), hosts, answer)
+    }
+
+    pub(crate) fn at(port: u16, hosts: usize, answer: impl Fn(&Hit) -> Reply + Send + Sync + 'static) -> Self {
+        let (log, stop) = (Arc::<Mutex<Log>>::default(), CancellationToken::new());
         let answer: Arc<Answer> = Arc::new(answer);
         for host in 0..hosts {
             let listener = RUNTIME.block_on(TcpListener::bind((Self::address(host), port))).unwrap();
@@ -182,21 +186,26 @@ impl Site {
     }
 }
 
+/// What is not UTF-8 gets a character for each byte.
+fn text(bytes: Vec<u8>) -> String {
+    String::from_utf8(bytes).unwrap_or_else(|error| encoding_rs::mem::decode_latin1(error.as_bytes()).into_owned())
+}
+
 async fn serve(stream: TcpStream, host: usize, port: u16, log: Arc<Mutex<Log>>, answer: Arc<Answer>) -> Option<()> {
     stream.set_nodelay(true).ok()?;
     let mut stream = BufReader::new(stream);
     loop {
-        let mut head = String::new();
-        while stream.read_line(&mut head).await.ok()? > 2 {}
+        let mut head = Vec::new();
+        while stream.read_until(b'\n', &mut head).await.ok()? > 2 {}
+        let head = text(head);
         let (at, mut words) = (Instant::now(), head.split(' '));
         let (method, path) = (words.next()?.to_owned(), words.next()?.to_owned());
         let headers = head.lines().skip(1).filter_map(|line| line.split_once(": "));
         let headers: HashMap<_, _> = headers.map(|(name, value)| (name.to_lowercase(), value.to_owned())).collect();
         let mut body = vec![0; headers.get("content-length").map_or(0, |length| length.parse().unwrap())];
         stream.read_exact(&mut body).await.ok()?;
-        body.truncate(1000);
-        let mut hit =
-            Hit { at, ended: None, host, port, method, path, headers, body: String::from_utf8(body).ok()?, nth: 0 };
+        body.truncate(4000);
+        let mut hit = Hit { at, ended: None, host, port, method, path, headers, body: text(body), nth: 0 };
         let index = {
             let mut log = log.lock().unwrap();
             hit.nth = *log.counts.entry((host, hit.path.clone())).and_modify(|count| *count += 1).or_insert(1);

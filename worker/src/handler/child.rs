@@ -9,7 +9,7 @@ use leveret_common::Locked;
 use leveret_common::text::excerpt;
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde::Deserialize;
-use serde_json::Value;
+
 use serde_json::value::RawValue;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{ChildStdout, Command};
@@ -44,7 +44,8 @@ pub(super) struct Greeting {
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Answer {
     call: u64,
-    pub items: Option<Vec<Value>>,
+    /// As text, until it is known to fit into memory.
+    pub items: Option<Vec<Box<RawValue>>>,
     pub follow: Option<Vec<Box<RawValue>>>,
     pub error: Option<String>,
     pub also_failed: Option<String>,

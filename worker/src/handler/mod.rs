@@ -60,6 +60,8 @@ pub(crate) struct Question<'a> {
     pub base: &'a Url,
 }
 
+const MOST_ITEM_BYTES: u64 = 192 << 20;
+
 /// What a parser says besides its items and its links.
 #[derive(Default)]
 pub(crate) struct Remarks {
@@ -92,7 +94,7 @@ impl Parser {
                 answer.error.map_or(Ok(()), |error| Err(Fault::refused(error)))?;
                 let remarks =
                     Remarks { also_failed: answer.also_failed, is_declined: answer.declined, close: answer.close };
-                (answer.items.unwrap_or_default(), answer.follow.unwrap_or_default(), remarks)
+                (parsed(&answer.items.unwrap_or_default())?, answer.follow.unwrap_or_default(), remarks)
             }
             Self::Rust(threads) => {
                 let Scraped { items, follow } =
@@ -133,6 +135,20 @@ fn found(task: &RawValue, base: &Url, has_keys: bool) -> Result<Option<Found>, F
     task.url = url.into();
     let url = task.check().map_err(|error| bad(error.to_string()))?;
     Ok(Some(Found { url, task, key }))
+}
+
+fn parsed(items: &[Box<RawValue>]) -> Result<Vec<Value>, Fault> {
+    let bytes: u64 = items.iter().filter_map(|item| leveret_markup::json_bytes(item.get().as_bytes()).ok()).sum();
+    if bytes > MOST_ITEM_BYTES {
+        return Err(Fault::refused(format!(
+            "the parser's items for one page would take over {} MiB of memory",
+            MOST_ITEM_BYTES >> 20
+        )));
+    }
+    let parse = |item: &RawValue| {
+        serde_json::from_str(item.get()).map_err(|error| Fault::refused(format!("an item cannot be read: {error}")))
+    };
+    items.iter().map(|item| parse(item)).collect()
 }
 
 #[cfg(test)]

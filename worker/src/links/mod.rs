@@ -14,6 +14,7 @@ use leveret_common::{Crawl, Error, Locked, Result};
 use serde_json::value::RawValue;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
+use url::Url;
 
 pub(crate) use backlog::Backlog;
 use memory::{Memory, Sighting};
@@ -41,6 +42,7 @@ struct Parent {
     url: String,
     host: String,
     scope: String,
+    named: Url,
     meta: Option<Box<RawValue>>,
 }
 
@@ -98,6 +100,7 @@ impl Links {
             url: job.task.url.clone(),
             host: host_of(job.target.first()).to_owned(),
             scope: job.scope().to_owned(),
+            named: job.target.named().clone(),
             meta: job.task.meta.clone(),
         };
         let (landed, wait) = oneshot::channel();
@@ -172,6 +175,10 @@ impl Batcher {
             task.meta = task.meta.or_else(|| parent.meta.clone());
             stamp.parent = (stamp.depth > 0).then(|| parent.url.clone());
             stamp.scope = (stamp.depth > 0 && parent.scope != host_of(&url)).then(|| parent.scope.clone());
+            // A spider's start requests are what the user named.
+            if stamp.depth > 0 {
+                stamp.found_from(&parent.named, &url);
+            }
             levels[page] = levels[page].max(Some(level));
             bytes += task.size() + parent.url.len();
             offers.push(Offer::new(task, &url, stamp, level));

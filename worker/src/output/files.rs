@@ -19,7 +19,7 @@ use url::Url;
 use super::folder::create_durably;
 use super::stalls::said_if_slow;
 use super::{Place, Stalls};
-use crate::{cpu, page};
+use crate::cpu;
 
 /// Files that are written at once. Each upload may hold 10 MiB.
 const AT_ONCE: usize = 8;
@@ -45,7 +45,7 @@ impl Files {
     /// Ends when the file is safe. `None` for HTML, which stays in its record.
     pub(crate) async fn store(&self, response: &Response, url: &Url) -> Result<Option<StoredFile>> {
         let (body, content_type) = (&response.body, response.header("content-type"));
-        if page::is_html(content_type, &body.start(1024).unwrap_or_default()) {
+        if leveret_markup::is_html(content_type, &body.start(1024).unwrap_or_default()) {
             return Ok(None);
         }
         let _writer = self.writers.acquire().await;

@@ -166,7 +166,7 @@ impl Outputs {
             Outlet::Batches(writer) => return writer.write(entry).await,
             Outlet::Broker(publisher) => publisher,
         };
-        let message = |body: Vec<u8>| Message { route: Route::To(Queue::Results), body: body.into() };
+        let message = |body: Vec<u8>| Message::new(Route::To(Queue::Results), body);
         publisher.publish(entry.values.drain(..).map(message).collect()).await.map_err(|error| match error {
             Error::TooLarge(cause) => {
                 Error::TooLarge(format!("its record is too large: {cause}, use --files, or --save less"))

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use chrono::{SecondsFormat, Utc};
+use chrono::SecondsFormat;
 use data_encoding::BASE32;
 use flate2::write::GzEncoder;
 use futures_util::future::BoxFuture;
@@ -108,7 +108,7 @@ fn exchange(request: &Request, response: &Response, user_agent: &str, max_body: 
 }
 
 fn dated(ago: Duration) -> String {
-    format!("WARC-Date: {}\r\n", (Utc::now() - ago).to_rfc3339_opts(SecondsFormat::Micros, true))
+    format!("WARC-Date: {}\r\n", (leveret_common::clock::now() - ago).to_rfc3339_opts(SecondsFormat::Micros, true))
 }
 
 /// Appends a record whose block is `head` and then `payload`.

@@ -6,6 +6,7 @@ use leveret_markup::text::{collapse, visible};
 use leveret_markup::{Node, Tree, outline};
 use rs_trafilatura::{Options, extract_with_options};
 
+use super::budget::Budget;
 use super::source::Source;
 use super::{date, json_ld};
 use crate::rules::DateForm;
@@ -15,10 +16,16 @@ const MAX_DEPTH: usize = 48;
 const MAX_ELEMENTS: usize = 20_000;
 const MAX_BYTES: usize = 2 << 20;
 
-/// The article, and whether the end of the page was left out.
-pub(super) fn read(source: &Source) -> (Option<Article>, bool) {
-    let Some(tree) = source.tree().filter(|tree| !tree.is_xml()) else { return (None, false) };
+/// A page that is beyond those limits is its own article, menus and all.
+pub(super) fn read(source: &Source, budget: &mut Budget) -> Option<Article> {
+    let tree = source.tree().filter(|tree| !tree.is_xml())?;
     let (html, is_cut) = outline(tree.root(), MAX_DEPTH, MAX_ELEMENTS, MAX_BYTES);
+    if is_cut {
+        let (title, date) = (source.document.title(), published(source, tree.root()));
+        let (text, markdown) = (visible(source.text()), source.markdown(tree.root(), budget.left()));
+        budget.spend(markdown.len());
+        return Some(Article { title, date, text, markdown, ..Article::default() });
+    }
     let url = Some(source.page.url.to_string());
     let options = Options {
         url,
@@ -28,7 +35,7 @@ pub(super) fn read(source: &Source) -> (Option<Article>, bool) {
         ..Options::default()
     };
     let found = extract_with_options(&html, &options).ok().filter(|found| !found.content_text.trim().is_empty());
-    let article = found.map(|found| {
+    found.map(|found| {
         let (about, limits) = (found.metadata, source.page.limits);
         // Its own text puts spaces between the words of code, and takes their indents away.
         let code = found.content_html.as_deref().filter(|html| html.contains("<pre")).map(visible);
@@ -47,8 +54,7 @@ pub(super) fn read(source: &Source) -> (Option<Article>, bool) {
             markdown: markdown.unwrap_or_else(|| leveret_markup::markdown_of_text(&found.content_text)),
             text: code.unwrap_or(found.content_text),
         }
-    });
-    (article, is_cut)
+    })
 }
 
 /// The library takes `03/04` in one order without saying so, and its date counts only if no other could be meant.
@@ -89,7 +95,7 @@ fn headline(found: String, source: &Source, root: Node) -> String {
                 && node.attribute("content").is_some_and(|own| own.contains(title))
         })
     };
-    match heading.zip(source.title()) {
+    match heading.zip(source.document.title()) {
         Some((heading, title)) if title.starts_with(heading) && !title.starts_with(&found) && !is_named(&found) => {
             heading.to_owned()
         }

@@ -1,11 +1,12 @@
 //! Applies the extract rules to a page.
 
 use leveret_common::record::{Item, RULE_KEY};
+use leveret_markup::Media;
 
 use super::Parsed;
 use super::fields::Fields;
 use super::finder::Scope;
-use super::media::Media;
+
 use crate::rules::{ExtractRule, Rules};
 
 /// Fills in `items`, `fields` and `signs`.

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::hash::BuildHasher;
 
 use indexmap::IndexMap;
+use leveret_common::record::{Failure, Reason};
 use leveret_common::task::{MAX_URL_BYTES, host_of, route_of};
 use url::Url;
 
@@ -39,16 +40,20 @@ impl Cause {
 /// A link that is not followed. Its URL is kept only on request, since these can be many and long.
 pub(crate) type Dropped = (Cause, Option<Box<str>>);
 
-/// Every HTTP link of the page, once each, whatever the rules say; and how many more there was no room for.
-pub(super) fn all(source: &Source) -> (Vec<String>, u64) {
-    let (mut seen, mut listed, mut bytes, mut left_out) = (HashSet::new(), Vec::new(), 0, 0);
+/// Every HTTP link of the page, once each, whatever the rules say.
+pub(super) fn all(source: &Source) -> Result<Vec<String>, Failure> {
+    let (mut seen, mut listed, mut bytes, most) = (HashSet::new(), Vec::new(), 0, source.page.limits.listed_bytes());
     for url in source.anchors().list.iter().filter_map(|anchor| web_url(source, &anchor.href)) {
         if seen.insert(seen.hasher().hash_one(&url)) {
             bytes += url.as_str().len();
-            if bytes <= source.page.limits.listed_bytes() { listed.push(url.into()) } else { left_out += 1 }
+            listed.push(url.into());
+        }
+        if bytes > most {
+            let detail = format!("its links take over {} MiB; raise --memory-budget", most >> 20);
+            return Err(Failure::new(Reason::TooLarge, detail));
         }
     }
-    (listed, left_out)
+    Ok(listed)
 }
 
 /// The links to follow, and the others.

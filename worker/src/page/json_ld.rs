@@ -7,10 +7,11 @@ use serde_json::Value;
 use leveret_markup::tags::Tags;
 
 /// Every block that parses. One that is broken costs only itself.
-pub(super) fn blocks(html: &str) -> Vec<Value> {
+pub(super) fn blocks(html: &str, has_room_for: impl Fn(&[u8]) -> bool) -> Vec<Value> {
     let is_json_ld = |kind: &[u8]| kind.trim_ascii().to_ascii_lowercase().starts_with(b"application/ld+json");
     Tags::new(html.as_bytes())
         .filter(|tag| tag.is("script") && tag.attribute("type").is_some_and(is_json_ld))
+        .take_while(|tag| has_room_for(tag.raw_text))
         .filter_map(|tag| parse(tag.raw_text))
         .collect()
 }

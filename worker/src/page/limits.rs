@@ -40,6 +40,11 @@ impl Limits {
         self.memory
     }
 
+    /// The rest of the budget is for the items that are taken from it.
+    pub(crate) fn json_bytes(&self) -> u64 {
+        self.memory as u64 / 4 * 3
+    }
+
     /// Nested matches and spanning cells repeat text, so a small page could otherwise fill the memory.
     pub(super) fn extracted_bytes(&self) -> usize {
         self.memory / 2

@@ -1,7 +1,10 @@
 //! Reads a page's links, and what it tells robots about them, without a tree.
 
-use super::moves::{is_live, refresh_of};
+use std::sync::LazyLock;
+
+use leveret_markup::refresh;
 use leveret_markup::tags::{Tag, Tags};
+use regex::bytes::Regex;
 
 /// The name that a page or a header uses to address this crawler alone.
 const ROBOT: &str = "leveret";
@@ -26,7 +29,7 @@ impl Anchors {
         let mut anchors = Self::default();
         let mut hidden = 0;
         for tag in Tags::new(html.as_bytes()) {
-            let is_live = is_live(&tag, &mut hidden);
+            let is_live = refresh::is_live(&tag, &mut hidden);
             if !tag.closing {
                 anchors.note(tag, is_live);
             }
@@ -35,24 +38,32 @@ impl Anchors {
     }
 
     fn note(&mut self, tag: Tag, is_live: bool) {
-        // Attributes end at ASCII characters, so each is whole text.
-        let attribute = |name| tag.attribute(name).and_then(|value| str::from_utf8(value).ok());
-        let href = || attribute("href").map(|href| htmlize::unescape_attribute(href).into_owned());
+        let href = || tag.value("href");
         if tag.is_any(&["a", "area"]) {
-            let nofollow = attribute("rel").is_some_and(is_nofollow);
+            let nofollow = tag.value("rel").is_some_and(|rel| is_nofollow(&rel));
             self.list.extend(href().map(|href| Anchor { href, nofollow }));
         } else if tag.is_any(&["frame", "iframe"]) {
-            let source = attribute("src").map(|source| htmlize::unescape_attribute(source).into_owned());
+            let source = tag.value("src");
             self.list.extend(source.filter(|_| is_live).map(|href| Anchor { href, nofollow: false }));
         } else if tag.is("base") {
             self.base = self.base.take().or_else(href);
         } else if tag.is("meta") {
-            self.list.extend(refresh_of(&tag).filter(|_| is_live).map(|(_, href)| Anchor { href, nofollow: false }));
+            self.list
+                .extend(refresh::of_tag(&tag).filter(|_| is_live).map(|(_, href)| Anchor { href, nofollow: false }));
             let is_for_us = |name: &str| ["robots", ROBOT].iter().any(|us| name.trim().eq_ignore_ascii_case(us));
-            self.nofollow |=
-                attribute("name").is_some_and(is_for_us) && attribute("content").is_some_and(forbids_following);
+            self.nofollow |= tag.value("name").is_some_and(|name| is_for_us(&name))
+                && tag.value("content").is_some_and(|content| forbids_following(&content));
         }
     }
+}
+
+/// How many bytes a base in the page can add to each of its links. With no `body` at hand, the most that any can.
+pub(crate) fn longest_base(body: Option<&[u8]>) -> usize {
+    static BASES: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"(?i-u)<base\s(?:"[^"]*"|'[^']*'|[^>])*|xml:base\s*=\s*(?:"[^"]*"|'[^']*')"#).expect("it is fixed")
+    });
+    let longest = body.map(|body| BASES.find_iter(body).map(|base| base.len()).max().unwrap_or(0));
+    longest.unwrap_or(usize::MAX).min(MAX_BASE_BYTES)
 }
 
 pub(super) fn is_nofollow(rel: &str) -> bool {

@@ -6,7 +6,7 @@
 
 mod article;
 mod budget;
-mod charset;
+
 mod convert;
 mod date;
 mod extract;
@@ -18,8 +18,7 @@ mod json_ld;
 mod leads;
 mod limits;
 mod links;
-mod media;
-mod moves;
+
 mod number;
 mod paging;
 mod parts;
@@ -35,8 +34,7 @@ use std::sync::Arc;
 
 use leveret_common::record::{Article, Failure, Item, Reason};
 use leveret_common::task::Render;
-use leveret_common::text::thousands;
-use leveret_markup::text;
+use leveret_markup::{BodyText, Media, text};
 use serde_json::Value;
 use serde_json::value::RawValue;
 use typed_arena::Arena;
@@ -47,10 +45,8 @@ use self::finder::Finder;
 use self::follow::Cause;
 pub(crate) use self::follow::Dropped;
 pub(crate) use self::limits::Limits;
-use self::media::Media;
-pub(crate) use self::media::is_html;
-pub(crate) use self::moves::{canonical, refresh};
-use self::source::{BodyText, Source};
+pub(crate) use self::links::longest_base;
+use self::source::Source;
 use crate::rules::Rules;
 
 #[derive(Clone, Copy)]
@@ -176,11 +172,12 @@ impl Parsed {
     }
 }
 
-/// A page that fails, as `missing_field`, `too_large` or `too_slow`, has no items and no links to follow.
+/// A page that fails, as `missing_field`, `too_large`, `unreadable` or `too_slow`, has no items and no links to follow.
 pub(crate) fn parse(page: &Page, rules: &Rules, wants: Wants) -> (Parsed, Option<Failure>) {
     let source = Source::new(*page);
-    let mut parsed = Parsed { title: source.title(), ..Parsed::default() };
-    let mut failure = apply(&source, rules, wants, &mut parsed);
+    let mut parsed = Parsed { title: source.document.title(), ..Parsed::default() };
+    let unmet = apply(&source, rules, wants, &mut parsed);
+    let mut failure = source.shortfall().or(unmet);
     if source.effort.is_spent() {
         let time = humantime::format_duration(page.limits.time);
         let detail = format!(
@@ -203,15 +200,9 @@ pub(crate) fn parse(page: &Page, rules: &Rules, wants: Wants) -> (Parsed, Option
         let has_data = parsed.items.iter().flat_map(Item::values).any(|value| !value.is_null());
         parsed.signs.extend((!has_data && text::is_shell(source.text())).then_some("page:shell"));
     }
-    if let Some(length) = source.tree_cut_at() {
-        let length = thousands(length as u64);
-        parsed
-            .warnings
-            .push(format!("the markup is too deep, too large or broken off; selectors saw its first {length} bytes"));
-        parsed.tallies.push(("cut:markup", 1));
-    }
+
     if wants.body {
-        parsed.body = source.into_text();
+        parsed.body = source.document.into_text();
     }
     (parsed, failure)
 }
@@ -223,7 +214,9 @@ fn apply(source: &Source, rules: &Rules, wants: Wants, parsed: &mut Parsed) -> O
     extract::run(&mut fields, rules, parsed);
     if fields.failure().is_none() {
         (parsed.follow, parsed.dropped) = follow::choose(&mut fields, rules, wants.explained);
-        parts::add(source, wants, &mut fields.budget, parsed);
+        if let Err(failure) = parts::add(source, wants, &mut fields.budget, parsed) {
+            fields.fail(failure);
+        }
     }
     parsed.warnings.extend(fields.warnings.drain(..).map(|(_, warning)| warning));
     parsed.empty = fields.explanations.take().unwrap_or_default();

@@ -1,18 +1,16 @@
 //! The parts of a record that `--save` asks for, which need no rules.
 
-use leveret_common::record::Article;
-use leveret_markup::{markdown_of_text, text};
+use leveret_common::record::{Article, Failure};
+use leveret_markup::{Media, markdown_of_text, text};
 
 use super::budget::Budget;
-use super::media::Media;
+
 use super::source::Source;
 use super::{Parsed, Wants, article, follow, structured};
 
-pub(super) fn add(source: &Source, wants: Wants, budget: &mut Budget, parsed: &mut Parsed) {
+pub(super) fn add(source: &Source, wants: Wants, budget: &mut Budget, parsed: &mut Parsed) -> Result<(), Failure> {
     if wants.links {
-        let (listed, left_out) = follow::all(source);
-        parsed.links = listed;
-        parsed.tallies.extend((left_out > 0).then_some(("cut:saved_links", left_out)));
+        parsed.links = follow::all(source)?;
     }
     match source.media {
         Media::Html | Media::Xml => {
@@ -38,11 +36,10 @@ pub(super) fn add(source: &Source, wants: Wants, budget: &mut Budget, parsed: &m
         Media::Text | Media::Binary => {}
     }
     if wants.article && source.media == Media::Html {
-        let is_cut;
-        (parsed.article, is_cut) = article::read(source);
-        parsed.tallies.extend(is_cut.then_some(("cut:article", 1)));
+        parsed.article = article::read(source, budget);
     }
     parsed.structured = (wants.structured && source.media == Media::Html).then(|| structured::read(source, budget));
+    Ok(())
 }
 
 impl Parsed {

@@ -1,109 +1,52 @@
 //! A response in the forms that rules read. Each is made when first asked for, and only once.
 
-use std::borrow::Cow;
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 
-use encoding_rs::{Encoding, UTF_8};
-use leveret_common::task::host_of;
+use leveret_common::record::{Failure, Reason};
+use leveret_common::text::thousands;
 use leveret_markup::tags::Tags;
-use leveret_markup::{Effort, Node, Tree, text};
+use leveret_markup::{Document, Effort, Media, Node, Tree, json_bytes};
 use serde_json::Value;
 use url::Url;
 
 use super::links::{Anchors, MAX_BASE_BYTES};
-use super::media::Media;
-use super::{Page, charset, feed, json_ld};
-
-#[derive(Debug)]
-pub(crate) enum BodyText {
-    /// The body is UTF-8, after any byte order mark.
-    Own {
-        start: usize,
-    },
-    Decoded(String),
-}
-
-impl BodyText {
-    pub(crate) fn of<'t>(&'t self, body: &'t [u8]) -> &'t str {
-        match self {
-            Self::Own { start } => str::from_utf8(&body[*start..]).unwrap_or_default(),
-            Self::Decoded(text) => text,
-        }
-    }
-}
+use super::{Page, feed, json_ld};
 
 pub(super) struct Source<'a> {
     pub page: Page<'a>,
+    pub document: Document<'a>,
     pub media: Media,
     pub effort: Effort,
-    announced: Option<&'static Encoding>,
-    found: OnceCell<&'static Encoding>,
-    /// It stays empty if the body is its own text.
-    decoded: OnceCell<String>,
     anchors: OnceCell<Anchors>,
     base: OnceCell<Option<Url>>,
     tree: OnceCell<Tree>,
     meta: OnceCell<Value>,
     json: OnceCell<Option<Value>>,
     json_ld: OnceCell<Vec<Value>>,
+    /// The memory left for parsed JSON, or `None` once some has not fitted.
+    json_room: Cell<Option<u64>>,
 }
 
 impl<'a> Source<'a> {
     pub(super) fn new(page: Page<'a>) -> Self {
-        let media = Media::of(page.content_type, page.body);
+        let document = Document::new(page.url, page.content_type, page.body);
         Self {
             page,
-            media,
+            media: document.media,
+            document,
             effort: Effort::new(page.limits.time),
-            announced: charset::announced(media, page.content_type, page.body),
-            found: OnceCell::new(),
-            decoded: OnceCell::new(),
             anchors: OnceCell::new(),
             base: OnceCell::new(),
             tree: OnceCell::new(),
             meta: OnceCell::new(),
             json: OnceCell::new(),
             json_ld: OnceCell::new(),
+            json_room: Some(page.limits.json_bytes()).into(),
         }
-    }
-
-    fn encoding(&self) -> &'static Encoding {
-        let find = || charset::found(self.media, self.page.body, host_of(self.page.url));
-        self.announced.unwrap_or_else(|| self.found.get_or_init(find))
-    }
-
-    fn decode(&self) -> Cow<'a, str> {
-        self.encoding().decode_with_bom_removal(self.page.body).0
     }
 
     pub(super) fn text(&self) -> &str {
-        match self.decoded.get().map_or_else(|| self.decode(), |decoded| decoded.into()) {
-            Cow::Borrowed(text) => text,
-            Cow::Owned(text) => self.decoded.get_or_init(|| text),
-        }
-    }
-
-    pub(super) fn into_text(mut self) -> Option<BodyText> {
-        (self.media != Media::Binary).then(|| match self.decoded.take().map_or_else(|| self.decode(), Cow::Owned) {
-            Cow::Borrowed(text) => BodyText::Own { start: self.page.body.len() - text.len() },
-            Cow::Owned(text) => BodyText::Decoded(text),
-        })
-    }
-
-    pub(super) fn title(&self) -> Option<String> {
-        if self.media != Media::Html {
-            return None;
-        }
-        let title = if self.announced.is_none_or(Encoding::is_ascii_compatible) {
-            let raw = text::raw_title(self.page.body)?;
-            // Plain ASCII reads the same in every encoding that is left, which saves the search for one.
-            let plain = Encoding::iso_2022_jp_ascii_valid_up_to(raw) == raw.len();
-            let encoding = if plain { UTF_8 } else { self.encoding() };
-            encoding.decode_without_bom_handling(raw).0
-        } else {
-            String::from_utf8_lossy(text::raw_title(self.text().as_bytes())?)
-        };
-        Some(text::collapse(&htmlize::unescape(title))).filter(|title| !title.is_empty())
+        self.document.text()
     }
 
     /// Whether a `<meta>` or a header asks that no link of the page be followed.
@@ -119,7 +62,7 @@ impl<'a> Source<'a> {
         })
     }
 
-    /// Resolves a reference as a browser does: against `<base>`, with the query in the page's encoding.
+    /// Resolves a reference against the page's `<base>`.
     pub(super) fn resolve(&self, reference: &str) -> Option<Url> {
         let base = self.base.get_or_init(|| {
             let href = match self.tree.get().filter(|tree| !tree.is_xml() && self.anchors.get().is_none()) {
@@ -131,12 +74,7 @@ impl<'a> Source<'a> {
             let href = href.filter(|href| href.len() <= MAX_BASE_BYTES)?;
             self.page.url.join(href).ok().filter(|base| !base.cannot_be_a_base())
         });
-        let options = Url::options().base_url(Some(base.as_ref().unwrap_or(self.page.url)));
-        if reference.is_ascii() || self.media != Media::Html {
-            return options.parse(reference).ok();
-        }
-        let encoding = self.encoding();
-        options.encoding_override(Some(&|query| encode_query(encoding, query))).parse(reference).ok()
+        self.document.resolve(base.as_ref().unwrap_or(self.page.url), reference)
     }
 
     pub(super) fn is_xml(&self) -> bool {
@@ -149,9 +87,22 @@ impl<'a> Source<'a> {
             .then(|| self.tree.get_or_init(|| build(self.text(), self.page.limits.tree_bytes())))
     }
 
-    /// How many bytes the tree holds, if that is not the whole page.
-    pub(super) fn tree_cut_at(&self) -> Option<usize> {
-        self.tree.get()?.cut_at()
+    /// Why what has been read of the page is not all of it.
+    pub(super) fn shortfall(&self) -> Option<Failure> {
+        if self.json_room.get().is_none() {
+            let most = self.page.limits.json_bytes() >> 20;
+            let detail = format!("its JSON would take over {most} MiB once parsed; raise --memory-budget");
+            return Some(Failure::new(Reason::TooLarge, detail));
+        }
+        let tree = self.tree.get()?;
+        let length = thousands(tree.cut_at()? as u64);
+        Some(match tree.is_broken {
+            true => Failure::new(Reason::Unreadable, format!("its XML breaks off after {length} bytes")),
+            false => Failure::new(
+                Reason::TooLarge,
+                format!("its markup is too large or too deep to read past {length} bytes; raise --memory-budget"),
+            ),
+        })
     }
 
     /// Its links are absolute, and only those that a reader can safely open.
@@ -178,29 +129,25 @@ impl<'a> Source<'a> {
             .get_or_init(|| self.page.meta.and_then(|meta| serde_json::from_str(meta.get()).ok()).unwrap_or_default())
     }
 
+    fn has_room_for(&self, json: &[u8]) -> bool {
+        self.json_room.set(self.json_room.get().and_then(|room| room.checked_sub(json_bytes(json).ok()?)));
+        self.json_room.get().is_some()
+    }
+
     /// Any text is tried, since many APIs call their JSON `text/html`.
     pub(super) fn json(&self) -> Option<&Value> {
-        let parse = || (self.media != Media::Binary).then(|| serde_json::from_str(self.text()).ok()).flatten();
+        let parse = || {
+            let text = (self.media != Media::Binary).then(|| self.text())?;
+            let may_nest = text.trim_start().starts_with(['{', '[']);
+            (!may_nest || self.has_room_for(text.as_bytes())).then(|| serde_json::from_str(text).ok())?
+        };
         self.json.get_or_init(parse).as_ref()
     }
 
     pub(super) fn json_ld(&self) -> &[Value] {
-        self.json_ld.get_or_init(|| match self.media {
-            Media::Html => json_ld::blocks(self.text()),
-            _ => self.json().into_iter().cloned().collect(),
-        })
+        match self.media {
+            Media::Html => self.json_ld.get_or_init(|| json_ld::blocks(self.text(), |json| self.has_room_for(json))),
+            _ => self.json().map_or(&[], std::slice::from_ref),
+        }
     }
-}
-
-/// A character that the encoding lacks becomes an escaped `&#N;`, so that its `&` starts no new parameter.
-fn encode_query<'q>(encoding: &'static Encoding, query: &'q str) -> Cow<'q, [u8]> {
-    let (bytes, _, lacking) = encoding.encode(query);
-    if !lacking {
-        return bytes;
-    }
-    let escape = |c: char| match encoding.encode(c.encode_utf8(&mut [0; 4])) {
-        (_, _, true) => format!("%26%23{}%3B", u32::from(c)),
-        _ => c.to_string(),
-    };
-    Cow::Owned(encoding.encode(&query.chars().map(escape).collect::<String>()).0.into_owned())
 }

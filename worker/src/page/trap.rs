@@ -1,5 +1,8 @@
 //! Recognises the URLs that a site can make without end.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
 use url::{Position, Url};
 
 /// A URL that grows with each page is a trap long before it reaches a server's limit.
@@ -12,8 +15,11 @@ const MAX_OCCURRENCES: usize = 5;
 /// How often the very same parameter may occur. A page that links to its own URL and one more makes these.
 const MAX_SAME_PARAMETERS: usize = 2;
 
+/// How many queries may stand one inside the other, as in `/login?next=/list%3Fpage%3D2`.
+const MAX_QUERIES: usize = 2;
+
 pub(super) fn is_trap(url: &Url) -> bool {
-    if url.as_str().len() > MAX_LINK_BYTES || repeats_a_parameter(url) {
+    if url.as_str().len() > MAX_LINK_BYTES || repeats_a_parameter(url) || nests_itself(url) {
         return true;
     }
     if url.path().bytes().filter(|byte| *byte == b'/').count() <= MAX_REPEATS {
@@ -32,6 +38,13 @@ pub(super) fn is_trap(url: &Url) -> bool {
     segments.sort_unstable();
     // Whichever segments they are: with three relative links, a path can have many and repeat none of them often.
     cycles || segments.windows(2).filter(|pair| pair[0] == pair[1]).count() >= MAX_OCCURRENCES
+}
+
+/// A page that hands its own URL on escapes it once more each time.
+fn nests_itself(url: &Url) -> bool {
+    static QUERY: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?i-u)(?:\?|%(?:25)*3f)[\w.-]+(?:=|%(?:25)*3d)").expect("it is fixed"));
+    url.query().is_some_and(|query| QUERY.find_iter(query).nth(MAX_QUERIES - 1).is_some())
 }
 
 fn repeats_a_parameter(url: &Url) -> bool {

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
 
-use leveret_common::Result;
 use leveret_common::retry::Trouble;
 use leveret_common::settings::SettingsFile;
-use leveret_common::store::{Beat, Limits, Orders, Report, Store};
+use leveret_common::store::{Beat, Limits, Orders, Report};
 use leveret_common::text::{rough_time, thousands};
+use leveret_common::{Crawl, Result};
 use leveret_fetch::HostTables;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
@@ -41,7 +41,8 @@ pub(super) struct Vitals {
 }
 
 pub(super) struct Heartbeat {
-    store: Store,
+    crawl: Crawl,
+    restoring: Option<AbortOnDropHandle<()>>,
     vitals: Vitals,
     recaller: Recaller,
     member: Member,
@@ -60,7 +61,7 @@ pub(super) struct Heartbeat {
 }
 
 impl Heartbeat {
-    pub(super) fn new(store: Store, vitals: Vitals, recaller: Recaller, member: Member, own_limits: OwnLimits) -> Self {
+    pub(super) fn new(crawl: Crawl, vitals: Vitals, recaller: Recaller, member: Member, own_limits: OwnLimits) -> Self {
         let now = Instant::now();
         Self {
             report: Report { id: member.id.clone(), browser: vitals.has_browser, ..Report::default() },
@@ -72,7 +73,8 @@ impl Heartbeat {
             hosts_taken: now,
             logged: now,
             recalling: None,
-            store,
+            restoring: None,
+            crawl,
             vitals,
             recaller,
             member,
@@ -109,10 +111,17 @@ impl Heartbeat {
             recalling: self.recalling.is_some() || control.stopping.is_cancelled(),
             recalled,
             run,
-            paused,
         };
-        let orders = self.store.beat(&beat).await?;
-        control.set_clock(orders.now);
+        let mut orders = self.crawl.store.beat(&beat).await?;
+        if !orders.are_whole {
+            // Redis has lost data. What was ordered stands until the broker's copy is back.
+            let before = control.orders.borrow();
+            (orders.paused, orders.drops) = (before.paused, before.drops.clone());
+            if self.restoring.as_ref().is_none_or(|task| task.is_finished()) {
+                let crawl = self.crawl.clone();
+                self.restoring = Some(spawn(&control, async move { leveret_common::orders::restore(&crawl).await }));
+            }
+        }
         self.vitals.gate.note_fleet_size(orders.workers);
         if orders.stop > self.member.stop {
             control.stop(Ok(ExitReason::Stopped));
@@ -143,7 +152,7 @@ impl Heartbeat {
     pub(super) async fn leave(mut self) -> Result<()> {
         self.recalling = None;
         self.beat().await?;
-        self.store.leave(&self.member.id).await
+        self.crawl.store.leave(&self.member.id).await
     }
 
     fn update_report(&mut self) {
@@ -218,7 +227,7 @@ impl Heartbeat {
                 limits.hosts.retain(|host, _| !own.hosts.contains_key(host));
                 limits.hosts.extend(tables.limits.clone());
                 own.hosts = tables.limits;
-                self.store.set_limits(&limits).await?;
+                self.crawl.store.set_limits(&limits).await?;
             }
             Ok(_) => {
                 info!("{} has changed; only the limits in its host tables apply without a restart", file.display())

@@ -14,7 +14,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use futures_util::FutureExt;
 use leveret_common::broker::Publisher;
-use leveret_common::{Crawl, Error, unique_name};
+use leveret_common::{Crawl, Error, orders, unique_name};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -126,6 +126,7 @@ async fn start(plan: Plan, crawl: Crawl) -> Result<(Arc<Pipeline>, Rounds, Heart
         checked = async { tokio::try_join!(checks, crawl.broker.declare()) } => checked?,
         never = join::announce(&crawl, &id) => match never {},
     };
+    orders::restore(&crawl).await?;
     let member = join::join(&plan, &crawl, id).await?;
     plan.joined.cancel();
 
@@ -151,7 +152,7 @@ async fn start(plan: Plan, crawl: Crawl) -> Result<(Arc<Pipeline>, Rounds, Heart
         has_browser: renderer.browser.is_some(),
     };
     let recaller = Recaller { broker: crawl.broker.clone(), publisher: publisher.clone(), order: options.order };
-    let mut heartbeat = Heartbeat::new(crawl.store.clone(), vitals, recaller, member, limits);
+    let mut heartbeat = Heartbeat::new(crawl.clone(), vitals, recaller, member, limits);
     // A worker that joins a paused crawl must know so before it takes a task.
     heartbeat.beat().await?;
 

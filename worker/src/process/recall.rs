@@ -50,7 +50,7 @@ impl Recaller {
             unseen = if held.is_empty() { 0 } else { unseen.saturating_sub(held.len()) };
             let with_message = |mut delivery: Delivery| {
                 let route = Route::To(Queue::Ready(self.level_if_covered(&delivery.body, recall)?));
-                Some((Message { route, body: std::mem::take(&mut delivery.body).into() }, delivery))
+                Some((Message::new(route, std::mem::take(&mut delivery.body)), delivery))
             };
             let (messages, deliveries): (Vec<_>, Vec<_>) = held.into_iter().filter_map(with_message).unzip();
             called += messages.len() as u64;

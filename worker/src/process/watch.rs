@@ -50,6 +50,11 @@ pub(super) async fn watch(
         }
         let kind = std::mem::discriminant(&progress);
         match progress {
+            Progress::Working
+                if snapshot.is_quiet() && snapshot.survey.awaits_beat() && said.replace(kind) != Some(kind) =>
+            {
+                warn!("{}", progress::AWAITS_BEAT)
+            }
             Progress::Unseeded if said.replace(kind) != Some(kind) => {
                 info!("the crawl has no seeds yet; waiting for them")
             }

@@ -18,7 +18,7 @@ use leveret_common::settings::SiteOptions;
 use leveret_common::task::{Render, host_of};
 use leveret_common::text::excerpt;
 use leveret_fetch::{FetchError, Fetcher, Response};
-use leveret_markup::text;
+use leveret_markup::{is_html, text};
 
 use self::cache::CodeCache;
 use self::habits::Habits;
@@ -26,8 +26,7 @@ pub(crate) use self::parts::Outside;
 use self::parts::{Parts, Seen};
 use crate::job::Job;
 use crate::options::{PageOptions, Save};
-use crate::page::is_html;
-use crate::policy;
+
 use crate::rules::{RenderRule, Rules};
 use crate::scrape::{Fetched, Rendering, Scraper};
 use crate::stop::{Retry, Stop};
@@ -139,7 +138,7 @@ impl Renderer {
         let (shown, rendering) = self.run(job, response, outside).await?;
         if mode == Render::Auto {
             let text =
-                |page: &Response| page.body.bytes().map(|html| text::visible(&String::from_utf8_lossy(&html))).ok();
+                |page: &Response| page.body.bytes().map(|html| text::visible(page.document(&url, &html).text())).ok();
             let has_helped =
                 !scraper.lacks_content(Fetched::plain(job, &shown)).await? || text(response) != text(&shown);
             self.habits.note_rendering(&url, has_helped);
@@ -164,7 +163,7 @@ impl Renderer {
         let Seen { stop, page, captured, requests, troubles, .. } = parts.into_seen();
         job.elapsed += start.elapsed();
 
-        let passing = troubles.iter().find(|trouble| policy::may_pass(trouble.reason, &[]));
+        let passing = troubles.iter().find(|trouble| trouble.reason.is_transient());
         let retry = |trouble: &Failure| Stop::Failed(trouble.clone(), Retry::ByReason(Default::default()));
         let rendered = match rendered {
             Ok(rendered) => rendered,

@@ -9,18 +9,19 @@ use futures_util::future::BoxFuture;
 use http::header::HeaderMap;
 use leveret_browser::{Answer, Asked, Kind, Network, Reply};
 use leveret_common::Locked;
-use leveret_common::record::{Captured, Failure, Reason};
-use leveret_common::task::{host_of, origin_of};
+use leveret_common::record::{Captured, Failure, Reason, is_transient};
+use leveret_common::task::host_of;
 use leveret_common::text::{excerpt, without_user};
 use leveret_fetch::{FetchError, Fetcher, Part, Purpose, Request, Response, Target, answer_of, site_of};
-use serde_json::Value;
+use leveret_markup::{is_html, without_lone_surrogates};
+use serde_json::value::RawValue;
 use url::Url;
 
 use super::cache::CodeCache;
 use crate::cpu::{self, When};
 use crate::job::Job;
 use crate::options::PageOptions;
-use crate::page::is_html;
+
 use crate::robots::{self, Robots};
 use crate::rules::RenderRule;
 use crate::scrape::Requested;
@@ -72,6 +73,14 @@ impl Drop for HeldUp<'_> {
     }
 }
 
+struct Direct<'p, 'a>(&'p Parts<'a>);
+
+impl robots::Courier for Direct<'_, '_> {
+    async fn get(&mut self, request: Request<'_>) -> Result<Response, Stop> {
+        self.0.send(request).await
+    }
+}
+
 impl<'a> Parts<'a> {
     pub(super) fn new(
         job: &'a Job,
@@ -82,7 +91,7 @@ impl<'a> Parts<'a> {
         rule: Option<&'a RenderRule>,
         explains: bool,
     ) -> Result<Self, Stop> {
-        let mut document = Answer { status: 200, ..answer_of(plain)? };
+        let mut document = Answer { status: 200, ..answer_of(plain, &job.target.url)? };
         // It has been found to be HTML, whatever it was sent as.
         if plain.header("content-type").is_none_or(|kind| !kind.contains("html")) {
             document.headers.retain(|(name, _)| name != "content-type");
@@ -127,16 +136,13 @@ impl<'a> Parts<'a> {
     }
 
     async fn check_robots(&self, page: &Target) -> Result<(), Stop> {
-        let (origin, Outside { fetcher, robots, .. }) = (origin_of(&page.url), self.outside);
-        let ((task, mut target), mut rules) = (robots::request(page), robots.load(&origin).await?);
-        while rules.is_none() {
-            let mut response = self.send(fetcher.prepare(&task, &target, Purpose::Robots)).await?;
-            let read = robots::read(&task, &mut target, &mut response, fetcher.cap(Purpose::Robots));
-            if let Some(read) = read.map_err(|error| error.map(robots::blame))? {
-                rules = Some(robots.share(&origin, read).await?);
-            }
-        }
-        rules
+        let Outside { fetcher, robots, .. } = self.outside;
+        let key = robots::key(fetcher, &self.job.task, &page.url);
+        let rules = match robots.load(&key).await? {
+            Some(rules) => rules,
+            None => robots.share(&key, robots::fetch(&mut Direct(self), fetcher, &key, page, None).await?).await?,
+        };
+        Some(rules)
             .filter(|rules| rules.allows(&page.url))
             .map(drop)
             .ok_or_else(|| Stop::Skipped(robots::disallowed(&page.url)))
@@ -156,7 +162,7 @@ impl<'a> Parts<'a> {
         if kind == Kind::Navigation {
             self.move_on(&response)?;
         }
-        Ok(answer_of(&response)?)
+        Ok(answer_of(&response, &part.target.url)?)
     }
 
     /// A script that opens another page in the place of its own is a redirect.
@@ -217,13 +223,13 @@ impl<'a> Parts<'a> {
             Ok(answer) => {
                 let is_captured = self.rule.is_some_and(|rule| rule.captures(url));
                 let is_read = kind == Kind::Data && (is_captured || self.explains);
-                let json = is_read.then(|| serde_json::from_slice::<Value>(&answer.body).ok()).flatten();
+                let json = is_read.then(|| on_one_line(&answer.body)).flatten();
                 (noted.status, noted.bytes, noted.is_json) = (Some(answer.status), answer.body.len(), json.is_some());
                 if let Some(json) = json.filter(|_| is_captured) {
                     seen.captured_bytes += answer.body.len() as u64;
                     seen.captured.push(Captured { url: shown.clone(), status: answer.status, json });
                 }
-                let trouble = matches!(answer.status, 408 | 429 | 500..).then(|| {
+                let trouble = is_transient(answer.status).then(|| {
                     Failure::new(Reason::Http(answer.status), format!("the server answered {}", answer.status))
                 });
                 (Reply::Answer(answer), trouble)
@@ -267,6 +273,15 @@ impl<'a> Parts<'a> {
         }
         reply
     }
+}
+
+/// JSON as text, which takes a fraction of the memory of its parsed form. No string in it can hold a line break.
+fn on_one_line(json: &[u8]) -> Option<Box<RawValue>> {
+    let json: &RawValue = serde_json::from_slice(json).ok()?;
+    RawValue::from_string(
+        without_lone_surrogates(json.get()).lines().map(str::trim).collect::<String>().replace('\r', ""),
+    )
+    .ok()
 }
 
 impl Network for Parts<'_> {

@@ -89,7 +89,7 @@ impl Leads {
 
     pub(super) fn page_of(
         &mut self,
-        Archived { url, date, status, headers, body }: Archived,
+        Archived { url, date, status, headers, body, .. }: Archived,
         run: Run,
         most_bytes: u64,
     ) -> Option<Page> {

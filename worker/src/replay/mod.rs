@@ -168,7 +168,8 @@ impl Replay {
             match stored {
                 Stored::Record(line) => reading.push_back(tokio::spawn(async move {
                     let recorded: Recorded = serde_json::from_slice(&line).context("a record is damaged")?;
-                    let Some(page) = recorded.into_page(run).await? else { return Ok(None) };
+                    let task = serde_json::from_slice(&line).context("a record is damaged")?;
+                    let Some(page) = recorded.into_page(task, run).await? else { return Ok(None) };
                     read(&scraper, page).await.map(Some)
                 })),
                 Stored::Response(response) => {

@@ -9,11 +9,10 @@ use leveret_common::fingerprint::Fingerprint;
 use leveret_common::net::Bucket;
 use leveret_common::record::{Captured, Item, Outcome, Record};
 use leveret_common::revisit::{Revisit, Validators};
-use leveret_common::task::{Hop, Run, Stamp, Task, Token};
+use leveret_common::task::{Hop, Run, Stamp};
 use leveret_fetch::Response;
+use leveret_stored::RecordedTask;
 use serde::Deserialize;
-use serde_json::value::RawValue;
-use url::Url;
 
 use crate::job::Job;
 
@@ -28,12 +27,7 @@ pub(super) struct Recorded {
     content_type: Option<String>,
     pub fetched_at: String,
     pub run: String,
-    parent: Option<String>,
-    meta: Option<Box<RawValue>>,
-    #[serde(default)]
-    label: String,
-    #[serde(default)]
-    depth: u32,
+
     #[serde(default)]
     bytes: u64,
     #[serde(default)]
@@ -78,13 +72,12 @@ async fn read_file(place: &str) -> Result<Vec<u8>> {
 
 impl Recorded {
     /// `None` if no page was ever read for it.
-    pub(super) async fn into_page(mut self, run: Run) -> Result<Option<Page>> {
-        let was_read = matches!(self.reason.as_deref(), None | Some("missing_field" | "handler" | "too_slow"));
-        let Some(url) = Url::parse(&self.url).ok().filter(|_| was_read) else { return Ok(None) };
+    pub(super) async fn into_page(mut self, task: RecordedTask, run: Run) -> Result<Option<Page>> {
+        let was_read =
+            matches!(self.reason.as_deref(), None | Some("missing_field" | "handler" | "too_slow" | "unreadable"));
+        let Some((mut task, url)) = task.into_task(self.id, run).filter(|_| was_read) else { return Ok(None) };
         let hop = self.final_url.clone().map(|url| Box::new(Hop { url, ..Hop::default() }));
-        let (depth, parent, scope) = (self.depth, self.parent.clone(), self.revisit.scope.clone());
-        let stamp = Stamp { depth, parent, scope, hop, attempts: 1, ..Stamp::new(self.id, run, Token::default()) };
-        let task = Task { label: self.label.clone(), meta: self.meta.take(), ..Task::new(&self.url) };
+        let Some(stamp) = task.stamp.take().map(|stamp| Stamp { hop, attempts: 1, ..stamp }) else { return Ok(None) };
 
         let (mut headers, mut kind) = (header_map(self.headers.iter()), self.content_type.clone());
         let body = match (self.body.take(), self.body_base64.take(), &self.file) {

@@ -6,17 +6,18 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use leveret_common::Result;
-use leveret_common::record::{Failure, Reason};
+use leveret_common::record::{Failure, Reason, is_transient};
 use leveret_common::store::Store;
-use leveret_common::task::{Task, origin_of};
-use leveret_fetch::{Cap, FetchError, Response, Target};
+use leveret_common::task::{Hop, Task, origin_of};
+use leveret_fetch::{FetchError, Fetcher, Purpose, Request, Response, Target};
 use quick_cache::sync::Cache;
 use quick_cache::{OptionsBuilder, Weighter};
 use url::Url;
 
 pub(crate) use rules::RobotsRules;
 
-const TOKEN: &str = "leveret";
+use crate::stop::{Retry, Stop};
+
 /// As many as RFC 9309 asks for.
 const MOST_REDIRECTS: u32 = 5;
 const CACHE_BYTES: u64 = 4 * 1024 * 1024;
@@ -82,41 +83,55 @@ impl Robots {
     }
 }
 
-/// The request for the robots.txt that binds `page`. It carries no header that the page's request would not.
-pub(crate) fn request(page: &Target) -> (Task, Target) {
+/// What a robots.txt's rules are kept under: the origin, and then each name that the request's `User-Agent` adds to ours.
+pub(crate) fn key(fetcher: &Fetcher, task: &Task, url: &Url) -> String {
+    rules::names_in(fetcher.user_agent(task, url))
+        .fold(origin_of(url), |key, name| key + " " + &name.to_ascii_lowercase())
+}
+
+/// Sends a request for a robots.txt, or for where that has redirected to, when it is the host's turn.
+pub(crate) trait Courier {
+    async fn get(&mut self, request: Request<'_>) -> Result<Response, Stop>;
+}
+
+/// Gets the robots.txt that binds `page`, and reads the answer as RFC 9309 says. `hop` is how far an earlier try had come.
+pub(crate) async fn fetch(
+    courier: &mut impl Courier,
+    fetcher: &Fetcher,
+    key: &str,
+    page: &Target,
+    hop: Option<Hop>,
+) -> Result<RobotsRules, Stop> {
     let mut url = page.url.clone();
     url.set_path("/robots.txt");
     url.set_query(None);
     url.set_fragment(None);
-    (Task::new(url.as_str()), page.detour(url))
-}
-
-/// Reads an answer as RFC 9309 says. `None` means that it was a redirect, and `target` has moved on.
-pub(crate) fn read(
-    task: &Task,
-    target: &mut Target,
-    response: &mut Response,
-    cap: Cap,
-) -> Result<Option<RobotsRules>, FetchError> {
-    match target.follow(task, response, MOST_REDIRECTS) {
-        Ok(true) => Ok(None),
-        _ if response.is_success() => {
-            response.decode(cap)?;
-            Ok(Some(RobotsRules::parse(&response.body.bytes().map_err(FetchError::spool)?, TOKEN)))
+    // It carries no header that the page's request would not.
+    let (task, mut target) = (Task::new(url.as_str()), page.detour(url));
+    hop.into_iter().for_each(|hop| target.resume(hop));
+    let fetch = async {
+        let mut response = courier.get(fetcher.prepare(&task, &target, Purpose::Robots)).await?;
+        while target.follow(&task, &response, MOST_REDIRECTS) == Ok(true) {
+            response = courier.get(fetcher.prepare(&task, &target, Purpose::Robots)).await?;
         }
-        _ if matches!(response.status, 408 | 429 | 500..) => {
-            Err(Failure::new(Reason::Http(response.status), format!("it answered {}", response.status)).into())
+        if is_transient(response.status) {
+            let failure = Failure::new(Reason::Http(response.status), format!("it answered {}", response.status));
+            return Err(Stop::Failed(failure, Retry::ByReason(Duration::ZERO)));
+        } else if !response.is_success() {
+            // There is none to be had, so everything is allowed.
+            return Ok(RobotsRules::default());
         }
-        // There is none to be had, so everything is allowed.
-        _ => Ok(Some(RobotsRules::default())),
-    }
+        response.decode(fetcher.cap(Purpose::Robots))?;
+        Ok(RobotsRules::parse(&response.body.bytes().map_err(FetchError::spool)?, key.split(' ').skip(1)))
+    };
+    fetch.await.map_err(|stop| match stop {
+        Stop::Failed(Failure { reason, detail }, retry) => {
+            Stop::Failed(Failure::new(reason, format!("while fetching robots.txt: {detail}")), retry)
+        }
+        other => other,
+    })
 }
 
 pub(crate) fn disallowed(url: &Url) -> Failure {
     Failure::new(Reason::Robots, format!("{}/robots.txt disallows {}", origin_of(url), url.path()))
-}
-
-/// Says of a failure that it was robots.txt, not the page, that could not be had.
-pub(crate) fn blame(failure: Failure) -> Failure {
-    Failure::new(failure.reason, format!("while fetching robots.txt: {}", failure.detail))
 }

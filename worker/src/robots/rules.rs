@@ -17,14 +17,54 @@ pub(crate) struct RobotsRules {
     /// Each pattern and whether it allows, sorted so that the first match decides.
     rules: Vec<(String, bool)>,
     crawl_delay: Option<Duration>,
+    /// The groups for the crawler's other names, which must allow a URL too.
+    #[serde(default)]
+    others: Vec<RobotsRules>,
+}
+
+const TOKEN: &str = "leveret";
+/// What a browser's `User-Agent` calls itself.
+const BROWSER_WORDS: [&str; 10] =
+    ["mozilla", "applewebkit", "gecko", "chrome", "safari", "firefox", "version", "mobile", "edg", "opr"];
+
+/// The names that a site may know a crawler by, other than ours: `shopbot` in `Mozilla/5.0 (compatible; shopbot/1.0)`.
+pub(super) fn names_in(user_agent: &str) -> impl Iterator<Item = &str> {
+    user_agent.split([' ', '(', ')', ';', ',']).enumerate().filter_map(|(index, word)| {
+        let name = word.split('/').next().filter(|name| !name.contains([':', '@', '.', '+']))?;
+        let name = name
+            .split(|c: char| !c.is_ascii_alphabetic() && !"_-".contains(c))
+            .next()
+            .filter(|name| !name.is_empty())?;
+        let ends_in =
+            |end: &&str| name.len().checked_sub(end.len()).is_some_and(|at| name[at..].eq_ignore_ascii_case(end));
+        let is_product = index == 0 || word.contains('/') || ["bot", "crawler", "spider"].iter().any(ends_in);
+        (is_product && !BROWSER_WORDS.iter().chain([&TOKEN]).any(|word| name.eq_ignore_ascii_case(word)))
+            .then_some(name)
+    })
 }
 
 /// Whom the `User-agent` lines of a group name: our token, and `*`.
 type Audience = [bool; 2];
 
 impl RobotsRules {
-    /// Keeps the groups for `token`, or those for `*` if there are none.
-    pub(crate) fn parse(body: &[u8], token: &str) -> Self {
+    /// Keeps the groups for our own name and for each of `names`, or those for `*` if there are none.
+    pub(crate) fn parse<'n>(body: &[u8], names: impl IntoIterator<Item = &'n str>) -> Self {
+        let (ours, is_named) = Self::for_name(body, TOKEN);
+        let mut others: Vec<Self> = names
+            .into_iter()
+            .map(|name| Self::for_name(body, name))
+            .filter_map(|(rules, is_named)| is_named.then_some(rules))
+            .collect();
+        let first = if is_named { ours } else { others.pop().unwrap_or(ours) };
+        Self {
+            crawl_delay: others.iter().map(|other| other.crawl_delay).fold(first.crawl_delay, Ord::max),
+            others,
+            ..first
+        }
+    }
+
+    /// The groups for `token`, and whether there are any; if not, those for `*`.
+    fn for_name(body: &[u8], token: &str) -> (Self, bool) {
         let mut found = [Self::default(), Self::default()];
         let mut is_named = false;
         // `Crawl-delay` may not end a group (2.2.4), yet its author means it only for the names just above it.
@@ -65,12 +105,14 @@ impl RobotsRules {
         kept.rules.sort_by_key(|(pattern, allows)| Reverse((pattern.len(), *allows)));
         kept.rules.dedup();
         kept.rules.shrink_to_fit();
-        kept
+        (kept, is_named)
     }
 
     pub(crate) fn allows(&self, url: &Url) -> bool {
         let target = &url[Position::BeforePath..Position::AfterQuery];
-        if self.rules.is_empty() || target == "/robots.txt" {
+        if !self.others.iter().all(|other| other.allows(url)) {
+            return false;
+        } else if self.rules.is_empty() || target == "/robots.txt" {
             return true;
         }
         let target = escaped(target.as_bytes());
@@ -83,7 +125,9 @@ impl RobotsRules {
 
     /// About how many bytes of memory this takes.
     pub(crate) fn size(&self) -> usize {
-        size_of::<Self>() + self.rules.iter().map(|rule| size_of_val(rule) + rule.0.len()).sum::<usize>()
+        size_of::<Self>()
+            + self.rules.iter().map(|rule| size_of_val(rule) + rule.0.len()).sum::<usize>()
+            + self.others.iter().map(Self::size).sum::<usize>()
     }
 }
 
@@ -162,8 +206,7 @@ mod tests {
     ];
 
     fn allows(robots: &str, path: &str) -> bool {
-        RobotsRules::parse(robots.as_bytes(), "leveret")
-            .allows(&Url::parse(&format!("http://a.example{path}")).unwrap())
+        RobotsRules::parse(robots.as_bytes(), []).allows(&Url::parse(&format!("http://a.example{path}")).unwrap())
     }
 
     #[test]
@@ -178,7 +221,7 @@ mod tests {
             {
                 let [file, agent, url] =
                     [&case["file"], &check["useragent"], &check["testurl"]].map(|text| text.as_str().unwrap());
-                let allowed = RobotsRules::parse(&body, agent).allows(&Url::parse(url).unwrap());
+                let allowed = RobotsRules::for_name(&body, agent).0.allows(&Url::parse(url).unwrap());
                 if allowed == (check["expected_outcome"] == "ALLOWED") {
                     passed += 1;
                 } else if OVERRULED.iter().any(|case| file.contains(case.0) && agent == case.1 && url.ends_with(case.2))
@@ -204,7 +247,7 @@ mod tests {
 
     #[test]
     fn crawl_delay_is_bounded_and_belongs_to_the_names_above_it() {
-        let delay = |robots: &str| RobotsRules::parse(robots.as_bytes(), "leveret").crawl_delay();
+        let delay = |robots: &str| RobotsRules::parse(robots.as_bytes(), []).crawl_delay();
         for (value, seconds) in [("0.5", Some(0.5)), ("1e99", Some(3600.0)), ("nan", None), ("-1", None), ("x", None)] {
             assert_eq!(delay(&format!("User-agent: *\nCrawl-delay: {value}")), seconds.map(Duration::from_secs_f64));
         }
@@ -228,6 +271,6 @@ mod tests {
         let padding = "x".repeat(MAX_BYTES - head.len() - "\nDisallow: /".len());
         let robots = format!("{head}{padding}\nDisallow: /late\n");
         assert!(!allows(&robots, "/early") && allows(&robots, "/late"));
-        assert!(RobotsRules::parse(robots.as_bytes(), "leveret").size() < 200);
+        assert!(RobotsRules::parse(robots.as_bytes(), []).size() < 200);
     }
 }

@@ -173,13 +173,28 @@ impl Scraper {
         let is_parsed =
             self.is_itemized() || self.rules.follows() || self.saves.text || self.saves.links || self.builds_trees();
         let mut tree = if is_parsed { 6 * size } else { 0 };
-        if size > SMALL_BYTES && self.builds_trees() {
-            let counted = cpu::run(|| page.response.body.reader().and_then(leveret_markup::tree_bytes)).await;
-            tree = tree.max(counted.unwrap_or(0).min(self.limits.tree_bytes() as u64));
+        let body = &page.response.body;
+        if is_parsed && size > 0 {
+            let is_json = body
+                .start(64)
+                .is_ok_and(|start| matches!(start.iter().find(|byte| byte.is_ascii_graphic()), Some(b'{' | b'[')));
+            if is_json && size > QUICK_BYTES {
+                // Its items are copies of its parts.
+                let counted = cpu::run(|| body.reader().and_then(leveret_markup::json_bytes)).await;
+                tree = tree.max(2 * counted.unwrap_or(0));
+            } else if size > SMALL_BYTES && self.builds_trees() {
+                let counted = cpu::run(|| body.reader().and_then(leveret_markup::tree_bytes)).await;
+                tree = tree.max(counted.unwrap_or(0).min(self.limits.tree_bytes() as u64));
+            }
         }
-        let links = if self.may_find_tasks() { (size / SHORTEST_LINK).min(self.limits.links as u64) } else { 0 };
+        let mut links = 0;
+        if self.may_find_tasks() && size > 0 {
+            let base = page::longest_base((size <= SMALL_BYTES).then(|| body.bytes().ok()).flatten().as_deref());
+            let each = Found::memory_for(base.max(page.job.target.url.as_str().len()));
+            links = (size / SHORTEST_LINK).min(self.limits.links as u64) * each;
+        }
         // The bytes, their text, the record and its batch.
-        4 * size + tree + links * Found::BYTES
+        4 * size + tree + links
     }
 
     fn follows_from(&self, job: &Job) -> bool {
@@ -237,11 +252,8 @@ impl Scraper {
         if let Some(failure) = failure {
             return Err(Stop::for_good(failure));
         }
-        if self.reads_pdfs()
-            && pdf::is_pdf(&body)
-            && let Some(text) = Box::pin(pdf::text(&body, self.limits, notes)).await?
-        {
-            parsed.add_text(text, wants);
+        if self.reads_pdfs() && pdf::is_pdf(&body) {
+            parsed.add_text(Box::pin(pdf::text(&body, self.limits)).await?, wants);
         }
         let mut found: Vec<Found> =
             take(&mut parsed.follow).into_iter().map(|link| Found::of_link(link, &job.task)).collect();

@@ -8,21 +8,18 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
 
 use crate::cpu;
-use crate::page::{Limits, Notes};
+use crate::page::Limits;
 use crate::stop::Stop;
 
 pub(super) fn is_pdf(start: &[u8]) -> bool {
     start.starts_with(b"%PDF-")
 }
 
-/// `None`, with a note, if the program is missing or cannot read the file.
-pub(super) async fn text(pdf: &[u8], limits: Limits, notes: &mut Notes) -> Result<Option<String>, Stop> {
+pub(super) async fn text(pdf: &[u8], limits: Limits) -> Result<String, Stop> {
     let (_core, mut command) = (cpu::core().await, Command::new("pdftotext"));
     command.args(["-q", "-enc", "UTF-8", "-", "-"]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
-    let mut unread = |why: &str| {
-        notes.warnings.push(format!("the PDF has no text in its record: {why}"));
-        notes.tallies.push(("cut:pdf", 1));
-        Ok(None)
+    let unread = |why: &str| {
+        Err(Stop::for_good(Failure::new(Reason::Unreadable, format!("the PDF's text cannot be read: {why}"))))
     };
     // In a group of its own, it does not get the Ctrl-C that lets the worker finish this task.
     let mut child = match command.process_group(0).kill_on_drop(true).spawn() {
@@ -48,7 +45,7 @@ pub(super) async fn text(pdf: &[u8], limits: Limits, notes: &mut Notes) -> Resul
             Reason::TooLarge,
             format!("the PDF has over {} MiB of text; raise --memory-budget", most >> 20),
         ),
-        Ok(true) => return Ok(Some(String::from_utf8_lossy(&text).replace('\u{c}', "\n").trim().to_owned())),
+        Ok(true) => return Ok(String::from_utf8_lossy(&text).replace('\u{c}', "\n").trim().to_owned()),
         Ok(false) => return unread("it is damaged or has a password"),
     };
     Err(Stop::for_good(failure))

@@ -4,7 +4,8 @@ use std::sync::LazyLock;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use chrono::{SecondsFormat, Utc};
+use chrono::SecondsFormat;
+use leveret_common::clock;
 use leveret_common::record::{Failure, Outcome, RECORD_FORMAT, Reason, Record};
 use leveret_common::revisit::Revisit;
 use leveret_common::text::without_user;
@@ -29,7 +30,7 @@ impl Scraper {
             final_url: without_user(job.target.url.as_str()),
             status: None,
             content_type: None,
-            fetched_at: Utc::now().to_rfc3339_opts(SecondsFormat::Millis, true),
+            fetched_at: clock::now().to_rfc3339_opts(SecondsFormat::Millis, true),
             elapsed_ms: job.elapsed.as_millis() as u64,
             bytes: 0,
             depth: job.stamp.depth,

@@ -2,7 +2,7 @@
 
 use leveret_common::record::{Captured, Item, Reason};
 use leveret_fetch::FetchError;
-use leveret_markup::text;
+use leveret_markup::{Document, text};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -70,12 +70,13 @@ impl Scraper {
         let page = Page { follow: false, ..self.page(fetched, &fetched.job.target.url, None, &body) };
         let (owned, rules) = (OwnedPage::new(&page, body.clone()), self.rules.clone());
         let examine = move || {
-            let html = String::from_utf8_lossy(&body);
-            let is_shell = text::is_shell(&html);
-            if !rules.extracts() || !is_shell && !text::has_scripts(&html) {
+            let page = owned.page();
+            let document = Document::new(page.url, page.content_type, page.body);
+            let is_shell = text::is_shell(document.text());
+            if !rules.extracts() || !is_shell && !text::has_scripts(document.text()) {
                 return is_shell;
             }
-            let (parsed, failure) = page::parse(&owned.page(), &rules, Wants::default());
+            let (parsed, failure) = page::parse(&page, &rules, Wants::default());
             let is_whole = !parsed.items.is_empty()
                 && parsed.items.iter().flat_map(Item::values).all(|value| !value.is_null())
                 && parsed.fields.iter().all(|(_, _, empty)| *empty == 0);

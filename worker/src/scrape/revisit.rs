@@ -39,6 +39,7 @@ pub(super) fn of_job(job: &Job) -> Revisit {
         again: job.stamp.earlier.as_ref().map(|earlier| earlier.again),
         unrepeatable: is_unrepeatable(&job.task) || job.target.first().password().is_some(),
         scope: job.stamp.scope.clone(),
+        named: job.stamp.named.clone(),
         render: job.task.render,
         ..Revisit::default()
     }

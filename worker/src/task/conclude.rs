@@ -4,10 +4,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use leveret_common::record::{Failure, Outcome, Reason};
-use leveret_common::store::FailedAttempt;
-use leveret_common::task::{Token, origin_of};
+use leveret_common::store::{FailedAttempt, Lettered};
+use leveret_common::task::Token;
 use leveret_common::text::{excerpt, printable};
-use leveret_common::{Error, Result, crash};
+use leveret_common::{Error, Result, clock, crash};
 use tracing::{debug, warn};
 
 use super::{Pipeline, Until, Verdict};
@@ -28,14 +28,19 @@ impl Pipeline {
         lease: Option<Lease>,
     ) -> Result<Verdict> {
         let skipped_for = if let Err(Stop::Skipped(why)) = &worked { Some(why.reason) } else { None };
+        if matches!(worked, Ok(()) | Err(Stop::NeedsBrowser | Stop::Failed(..)))
+            || skipped_for.is_some_and(|why| why != Reason::Duplicate)
+        {
+            self.visitor.targets.settle(job, worked.is_ok()).await?;
+        }
         let (outcome, verdict) = match worked {
             Ok(()) => (Outcome::Fetched, Verdict::Done),
             Err(Stop::Fatal(error)) => return Err(error),
-            Err(Stop::Wait(wait)) => return Ok(put_aside(job, lease, wait)),
+            Err(Stop::Wait(wait)) => return Ok(self.put_aside(job, lease, wait)),
             Err(Stop::Local(cause)) => {
                 warnings::now_and_then(&format!("{cause}; tasks wait, and use up no attempt"));
                 self.stats.note_obstacle(cause);
-                return Ok(put_aside(job, lease, LOCAL_WAIT));
+                return Ok(self.put_aside(job, lease, LOCAL_WAIT));
             }
             Err(Stop::NeedsBrowser) => {
                 job.leave_to_browser();
@@ -50,10 +55,11 @@ impl Pipeline {
                     self.note_move(job);
                 }
                 Box::pin(self.write_bare(job, Outcome::Skipped, &why)).await?;
+                self.visitor.targets.settle(job, true).await?;
                 (Outcome::Skipped, Verdict::Done)
             }
             Err(Stop::Failed(failure, retry)) => match Box::pin(self.fail(job, &failure, retry)).await? {
-                Some(wait) => return Ok(keep_lease(job, lease, wait.max(Duration::from_secs(1)))),
+                Some(wait) => return Ok(self.keep_lease(job, lease, wait.max(Duration::from_secs(1)))),
                 None => (Outcome::Failed, Verdict::DeadLetter),
             },
         };
@@ -78,14 +84,14 @@ impl Pipeline {
             debug!(url = job.logged_url(), attempt = job.attempts(), "will retry: {why}");
             self.crawl.store.note_failure(Some(job.stamp.id), None, &attempt).await?;
             self.stats.retries.fetch_add(1, Relaxed);
-            job.retry_at(self.control.now() + wait.as_millis() as u64);
+            job.retry_at(clock::millis() + wait.as_millis() as u64);
             return Ok(Some(wait));
         }
         warn!(url = job.logged_url(), attempts = job.attempts(), "dead letter: {why}");
         if !job.has_record {
             self.write_bare(job, Outcome::Failed, failure).await?;
         }
-        self.crawl.store.note_failure(Some(job.stamp.id), Some(job.stamp.token), &attempt).await?;
+        self.crawl.store.note_failure(Some(job.stamp.id), Some((job.stamp.token, job.letter())), &attempt).await?;
         crash::point("explained", &job.task.url);
         Ok(None)
     }
@@ -99,24 +105,24 @@ impl Pipeline {
         Ok(())
     }
 
-    pub(super) async fn refuse(&self, token: Token, cause: &str) -> Result<Verdict> {
+    pub(super) async fn refuse(&self, letter: &(Token, Lettered), cause: &str) -> Result<Verdict> {
         warn!("dead letter: a message is no task: {cause}");
         let attempt = FailedAttempt::now(&Failure::new(Reason::InvalidTask, cause), 0);
-        self.crawl.store.note_failure(None, Some(token), &attempt).await?;
+        self.crawl.store.note_failure(None, Some(letter.clone()), &attempt).await?;
         self.stats.count(Outcome::Failed);
         Ok(Verdict::DeadLetter)
     }
-}
 
-/// A task that has sent nothing yet may as well be started by any other copy.
-fn put_aside(job: &Job, lease: Option<Lease>, wait: Duration) -> Verdict {
-    keep_lease(job, lease.filter(|_| job.has_sent || job.stamp.robots_hop.is_some()), wait)
-}
-
-/// The lease is kept for the copy that comes back, so that no other copy starts the task afresh meanwhile.
-fn keep_lease(job: &Job, lease: Option<Lease>, wait: Duration) -> Verdict {
-    if let Some(lease) = lease {
-        lease.keep_for(job.next_token, wait, job.stamp.robots_hop.as_ref().map(|_| origin_of(&job.target.url)));
+    /// A task that has sent nothing yet may as well be started by any other copy.
+    fn put_aside(&self, job: &Job, lease: Option<Lease>, wait: Duration) -> Verdict {
+        self.keep_lease(job, lease.filter(|_| job.has_sent || job.stamp.robots_hop.is_some()), wait)
     }
-    Verdict::Defer(Until::Later(wait))
+
+    /// The lease is kept for the copy that comes back, so that no other copy starts the task afresh meanwhile.
+    fn keep_lease(&self, job: &Job, lease: Option<Lease>, wait: Duration) -> Verdict {
+        if let Some(lease) = lease {
+            lease.keep_for(job.next_token, wait, job.stamp.robots_hop.as_ref().map(|_| self.visitor.robots_key(job)));
+        }
+        Verdict::Defer(Until::Later(wait))
+    }
 }

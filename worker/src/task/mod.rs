@@ -20,8 +20,9 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use leveret_common::broker::{Delivery, Message, Publisher, Queue, Route, wait_queue};
 use leveret_common::record::{Failure, Reason};
-use leveret_common::task::{Task, TaskError, Token};
-use leveret_common::{Crawl, Error, Result, crash};
+use leveret_common::store::Lettered;
+use leveret_common::task::{Task, TaskError};
+use leveret_common::{Crawl, Error, Result, clock, crash};
 use tokio_util::sync::CancellationToken;
 
 use crate::control::Control;
@@ -83,7 +84,7 @@ impl Pipeline {
         let arrival = Arrival { message: &message, serial, redelivered: delivery.redelivered };
         let mut job = match Task::from_message(&message) {
             Ok((task, url)) => Ok(Job::new(task, url, arrival, self.options.order, &self.crawl.ignored_params)),
-            Err(TaskError::Invalid(cause)) => Err((Token::of_message(&message), cause)),
+            Err(TaskError::Invalid(cause)) => Err((Box::new(Lettered::of_message(&message)), cause)),
             // Dropping the delivery leaves it in its queue, for a worker that can read it.
             Err(newer) => return Err(Error::Fatal(newer.to_string())),
         };
@@ -92,7 +93,7 @@ impl Pipeline {
         loop {
             let verdict = match &mut job {
                 Ok(job) => self.attempt(job, halt).await?,
-                Err((token, cause)) => Box::pin(self.refuse(*token, cause)).await?,
+                Err((letter, cause)) => Box::pin(self.refuse(letter, cause)).await?,
             };
             match (verdict, &mut job) {
                 (Verdict::Done, _) => delivery.ack(),
@@ -110,7 +111,7 @@ impl Pipeline {
 
     async fn attempt(&self, job: &mut Job, halt: &CancellationToken) -> Result<Verdict> {
         if let Some(wait) =
-            job.must_wait(self.control.now()).filter(|wait| wait.is_zero() || self.visitor.dropped(job).is_none())
+            job.must_wait(clock::millis()).filter(|wait| wait.is_zero() || self.visitor.dropped(job).is_none())
         {
             return Ok(Verdict::Defer(Until::Later(wait)));
         }
@@ -142,7 +143,7 @@ impl Pipeline {
         };
         if !self.publisher.is_blocked() {
             tokio::select! {
-                confirmed = self.publisher.publish(vec![Message { route, body: job.to_message().into() }]) => {
+                confirmed = self.publisher.publish(vec![Message::new(route, job.to_message())]) => {
                     crash::point("deferred", &job.task.url);
                     if !matches!(confirmed, Err(Error::TooLarge(_))) {
                         return confirmed.map(|()| Deferred::Confirmed);

@@ -16,7 +16,7 @@ use crate::gate::{Lease, Slot};
 use crate::job::Job;
 use crate::memory::Share;
 use crate::output::Entry;
-use crate::page::{self, Notes};
+use crate::page::Notes;
 use crate::render::Outside;
 use crate::scrape::{Fetched, Findings, Rendering};
 use crate::stop::Stop;
@@ -58,7 +58,7 @@ impl Pipeline {
             visited => visited?,
         };
         crash::point("fetched", &job.task.url);
-        if let Some(named) = self.options.page.canonical.then(|| page::canonical(&job.target.url, &response)).flatten()
+        if let Some(named) = self.options.page.canonical.then(|| response.canonical(&job.target.url)).flatten()
             && let Err(stop) = Box::pin(self.visitor.targets.claim(job, &job.target.url.clone(), &named, false)).await
         {
             Box::pin(self.keep_only_links(job, &response)).await?;
@@ -134,9 +134,14 @@ impl Pipeline {
     async fn render(&self, job: &mut Job, response: &mut Response, mode: Render) -> Result<Option<Rendering>, Stop> {
         let (Visitor { fetcher, robots, targets, .. }, from) = (&self.visitor, job.target.url.clone());
         let outside = Outside { fetcher, robots, visitor: Some(&self.visitor) };
-        let Some(mut rendering) = self.renderer.render(job, response, mode, &self.scraper, outside).await? else {
-            return Ok(None);
-        };
+        let session = response.session.clone();
+        let rendered = self.renderer.render(job, response, mode, &self.scraper, outside).await;
+        if let Some(session) =
+            session.filter(|_| matches!(rendered, Ok(Some(_)) | Err(Stop::Failed(..) | Stop::Skipped(_))))
+        {
+            self.visitor.confirm(job, &session).await?;
+        }
+        let Some(mut rendering) = rendered? else { return Ok(None) };
         crash::point("rendered", &job.task.url);
         if rendering.has_moved {
             targets.claim(job, &from, &job.target.url.clone(), false).await?;
@@ -175,7 +180,8 @@ impl Pipeline {
 
     /// Where the order is exact, this also waits for a link that must go before the tasks that are here already.
     async fn follow(&self, job: &Job, mut found: Vec<Found>, is_in_order: bool) -> Result<()> {
-        let dropped = found.extract_if(.., |found| self.control.dropped(&found.url, &found.task.label).is_some());
+        let dropped =
+            found.extract_if(.., |found| self.control.dropped(&found.url, &found.task.label, job.stamp.run).is_some());
         self.stats.notebook.tally("link:dropped", dropped.count() as u64);
         let level = |found: &Found| self.options.order.level(found.task.priority, job.stamp.depth + 1);
         let higher = found.iter().map(level).max().filter(|level| is_in_order && *level > job.level);

@@ -5,15 +5,16 @@ mod beside;
 mod check;
 mod groups;
 mod robots_txt;
+mod session;
 mod targets;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use leveret_common::record::{Failure, Reason};
+use leveret_common::record::{Failure, Reason, is_transient};
 use leveret_common::revisit::Validators;
 use leveret_common::store::{Answer, Check, RobotsState};
-use leveret_common::task::{host_of, origin_of};
+use leveret_common::task::host_of;
 use leveret_common::{Result, crash};
 use leveret_fetch::{FetchError, Fetcher, Purpose, Request, Response};
 
@@ -26,7 +27,7 @@ use crate::cpu::When;
 use crate::gate::{Gate, Lease, Reply, Slot};
 use crate::job::Job;
 use crate::options::{Order, WorkerOptions};
-use crate::page::refresh;
+
 use crate::robots::{self, Robots, RobotsRules};
 use crate::stats::Stats;
 use crate::stop::{Retry, Stop};
@@ -69,13 +70,13 @@ impl Visitor {
     }
 
     pub(crate) fn dropped(&self, job: &Job) -> Option<Failure> {
-        self.control.dropped(job.target.first(), &job.task.label)
+        self.control.dropped(job.target.first(), &job.task.label, job.stamp.run)
     }
 
     /// `rules` are those that this task has just fetched for its target.
     async fn claim(&self, job: &Job, has_lease: bool, mut rules: Option<Arc<RobotsRules>>) -> Result<Claimed> {
         let url = &job.target.url;
-        let origin = (url.has_host() && !self.options.page.ignore_robots).then(|| origin_of(url));
+        let origin = (url.has_host() && !self.options.page.ignore_robots).then(|| self.robots_key(job));
         let (mut kept_place, mut ticket, group) = (None, job.stamp.ticket, self.group_of(url).await);
         loop {
             rules = rules.or_else(|| self.robots.get(origin.as_ref()?));
@@ -156,6 +157,7 @@ impl Visitor {
         }
         let mut request = self.fetcher.prepare(&job.task, &job.target, Purpose::Page);
         (request.epoch, request.wishes) = ((job.stamp.run, job.stamp.cleared), job.wishes.as_deref());
+        request.may_log_out = job.stamp.lost_sessions >= session::SUSPECT_AFTER;
         let is_conditional = still_valid(job).is_some_and(|validators| request.only_if_changed(validators));
         let sent = self.send(&request, &mut slot).await;
         job.has_sent |= !matches!(sent, Err(FetchError::Local(_) | FetchError::LoggingIn));
@@ -164,8 +166,12 @@ impl Visitor {
         if let Some(slot) = slot.as_ref().filter(|_| response.is_success()) {
             self.answered.note(job, slot);
         }
-        let slot = slot.filter(|slot| response.is_success() && self.is_in_order(&slot.host));
+        let slot =
+            slot.filter(|slot| response.is_success() && response.session.is_none() && self.is_in_order(&slot.host));
         self.fetcher.answered(&request, &response).await?;
+        if let Some(session) = response.session.as_ref().filter(|_| !is_transient(response.status)) {
+            Box::pin(self.confirm(job, session)).await?;
+        }
         if is_conditional && response.status == 304 {
             return Ok(Some(Visited { response, slot }));
         }
@@ -176,7 +182,7 @@ impl Visitor {
             if response.is_encoded() {
                 response = cpu::send(When::Later, move || response.decode(cap).map(|()| response)).await?;
             }
-            let Some(next) = refresh(&job.target.url, &response).filter(|_| most > 0 && job.follows(200)) else {
+            let Some(next) = response.refresh(&job.target.url).filter(|_| most > 0 && job.follows(200)) else {
                 return Ok(Some(Visited { response, slot }));
             };
             let from = job.target.url.clone();

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use leveret_common::Crawl;
 use leveret_common::record::{Failure, Reason};
 use leveret_common::store::{Onward, TargetClaim};
-use leveret_common::task::Task;
+use leveret_common::task::{Task, host_of};
 use leveret_common::text::without_user;
 use url::Url;
 
@@ -25,6 +25,16 @@ pub(crate) struct Targets {
 }
 
 impl Targets {
+    /// Ends the job's reservations. Only once its record is safe do those URLs count as `fetched`.
+    pub(crate) async fn settle(&self, job: &mut Job, fetched: bool) -> leveret_common::Result<()> {
+        let urls: Vec<Url> = job.target.hop.reserved.drain(..).filter_map(|url| url.parse().ok()).collect();
+        let Some(crawl) = self.crawl.as_ref().filter(|_| !urls.is_empty()) else { return Ok(()) };
+        let targets: Vec<_> =
+            urls.iter().map(|url| (crawl.fingerprint(&Task::default(), url).into(), host_of(url))).collect();
+        let task = job.stamp.ledger_key(job.task.force).into();
+        Box::pin(crawl.store.settle_targets(task, job.stamp.depth, &targets, fetched)).await
+    }
+
     /// `to` is the job's target, or what its page calls its canonical URL. After a move that `may_return`, the job
     /// waits to hear whether `to` is a page, or a check that sends each visitor back.
     pub(crate) async fn claim(&self, job: &mut Job, from: &Url, to: &Url, may_return: bool) -> Result<(), Stop> {
@@ -47,6 +57,14 @@ impl Targets {
             onward = crawl.store.claim_target(&TargetClaim { task, depth, parent, from, to: target, insists }).await?;
         }
         match onward {
+            Onward::Reserved => {
+                job.target.hop.reserved.push(to.to_string());
+                Ok(())
+            }
+            Onward::Awaited if is_link && waits < MOST_WAITS => {
+                job.target.hop.waits = waits + 1;
+                Err(Stop::Wait(Duration::from_secs(1)))
+            }
             Onward::Undecided if is_link && may_return && waits < MOST_WAITS => {
                 job.target.hop.waits = waits + 1;
                 Err(Stop::Wait(Duration::from_secs(1)))

@@ -1,5 +1,4 @@
 -- A worker says how it is, and hears what the operator and the fleet want of it.
-if input.paused then call('HSETNX', META, 'paused', 1) end
 adopt_run(input.run)
 register(input.report, input.lease_time)
 call('HSETNX', META, 'rules', input.rules)
@@ -27,10 +26,11 @@ end
 -- To read every report at every beat would cost a large fleet too much.
 local workers = call('HLEN', WORKERS)
 if workers < 8 then workers = #live_workers() end
+local paused, drops = in_force()
 return cmsgpack.pack({
-  now = floor(now), run = run, paused = meta_number('paused') == 1, stop = meta_number('stop'),
+  now = floor(now), run = run, paused = paused, stop = meta_number('stop'),
   epoch = meta_number('epoch'), limits = call('HGET', META, 'limits'), recall = recall_due, open = total_open(),
   activity = meta_number('activity'), workers = workers, packed = open.packed or 0, ahead_of_packs = ahead_of_packs,
   is_recrawl_coming_in = call('EXISTS', prefix .. 'lock:recrawl') == 1,
-  drops = call('LRANGE', run_prefix .. 'drops', 0, -1),
+  drops = drops, are_whole = meta_number('orders_whole') == 1,
 })

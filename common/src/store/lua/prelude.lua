@@ -24,7 +24,8 @@ end
 
 -- `lost` lasts until the queues have stayed empty, and `forgot` for the rest of the run.
 local function note_data_loss()
-  call('HSET', META, 'lost', 1, 'forgot', run)
+  call('HSET', META, 'lost', 1, 'forgot', run, 'doubts_letters', 1)
+  call('HDEL', META, 'orders_whole')
 end
 
 ---@type fun(name: integer)
@@ -93,7 +94,7 @@ end
 -- has `fields` looked up at a time, and a value too long for that form makes it a table for as long as it exists.
 ---@type fun(key: string, fields: integer)
 local function keep_quick(key, fields)
-  if fields >= 16 and call('OBJECT', 'ENCODING', key) == 'listpack' then
+  if fields >= 16 and redis.pcall('OBJECT', 'ENCODING', key) == 'listpack' then
     call('HSET', key, '', ('-'):rep(1024))
     call('HDEL', key, '')
   end

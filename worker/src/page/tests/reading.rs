@@ -43,13 +43,12 @@ fn only_what_is_wanted_is_made_and_binary_is_not_text() {
 }
 
 #[test]
-fn a_very_deep_page_is_read_as_far_as_is_safe() {
+fn a_page_that_is_too_deep_to_read_whole_fails_and_needs_no_tree_for_its_links() {
     let page = format!("<h1>top</h1>{}{}<a href=end>end</a>", "<div>".repeat(100_000), "</b>".repeat(100_000));
     let fields = "fields = { a = 'h1', b = { select = 'div', type = 'html' }, c = 'body:has(a)', d = 'div ::text' }";
-    let parsed = read(html(&page), &format!("[[extract]]\n{fields}"));
-    assert_eq!(parsed.items[0]["a"], "top");
-    assert_eq!(parsed.follow[0].url.path(), "/dir/end");
-    assert!(parsed.warnings[0].contains("too deep"));
+    let (parsed, failure) = parse(&html(&page), &rules(&format!("[[extract]]\n{fields}")), Wants::default());
+    assert!(parsed.items.is_empty() && failure.unwrap().detail.contains("too deep"));
+    assert_eq!(read(html(&page), "").follow[0].url.path(), "/dir/end");
 }
 
 proptest! {

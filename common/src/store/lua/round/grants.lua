@@ -3,10 +3,27 @@
 -- Workers that have waited for one host's slots at the same time get no grant of it for so long.
 local CONTESTED_FOR = 2000
 
+-- Until when another worker waits for one of the host's slots, or 0; and how many of those that wait hold fewer slots
+-- than this worker, so that the next free ones are theirs.
+---@type fun(host: Gate): number, integer
+local function others_waiting(host)
+  local latest, owed = 0, 0
+  for name, until_time in pairs(host.waiters or {}) do
+    if until_time <= now then
+      host.waiters[name] = nil
+    elseif name ~= holder then
+      latest = max(latest, until_time)
+      if (host.slots[name] or 0) < (host.slots[holder] or 0) then owed = owed + 1 end
+    end
+  end
+  return latest, owed
+end
+
 ---@type fun(host: Gate, until_time: number)
 local function note_waiting(host, until_time)
-  if host.waiter ~= holder and (host.waiter_until or 0) > now then host.contested = now + CONTESTED_FOR end
-  host.waiter, host.waiter_until = holder, until_time
+  if others_waiting(host) > 0 then host.contested = now + CONTESTED_FOR end
+  host.waiters = host.waiters or {}
+  host.waiters[holder] = until_time
 end
 
 -- Nothing but its concurrency limits the host, it is well, and no task but this worker's waits for it.
@@ -16,7 +33,7 @@ local function may_grant(gate)
   -- One slot means an exact order, which only the gate keeps.
   if gate.interval > 0 or concurrency == 1 or host.delay or not host.latency then return false end
   if host.fails or host.gap or host.dead then return false end
-  if host.waiter ~= holder and (host.waiter_until or 0) > now then return false end
+  if host.waiters and others_waiting(host) > 0 then return false end
   if max(host.blocked or 0, host.parked_until or 0, host.contested or 0) > now then return false end
   return concurrency == 0 or host.slots[holder] ~= nil and slots_taken(host) <= concurrency
 end

@@ -21,6 +21,7 @@ local function note_verdict(key, verdict)
   count(verdict.outcome)
 end
 
+call_many('HDEL', run_prefix .. 'sample', input.ended)
 local next_verdict = each_verdict()
 for _, key in ipairs(input.ended) do
   local verdict = next_verdict()

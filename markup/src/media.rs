@@ -1,7 +1,7 @@
 //! Tells what kind of thing a response is.
 
+use crate::tags::Tags;
 use encoding_rs::Encoding;
-use leveret_markup::tags::Tags;
 
 /// As much as browsers look at.
 const SNIFFED_BYTES: usize = 1445;
@@ -25,7 +25,7 @@ const HTML_STARTS: [&str; 16] = [
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Media {
+pub enum Media {
     Html,
     Xml,
     Json,
@@ -34,7 +34,7 @@ pub(super) enum Media {
 }
 
 impl Media {
-    pub(super) fn of(content_type: Option<&str>, body: &[u8]) -> Self {
+    pub fn of(content_type: Option<&str>, body: &[u8]) -> Self {
         let content_type = content_type.unwrap_or_default();
         let essence = content_type.split([';', ',']).next().unwrap_or_default().trim().to_ascii_lowercase();
         let start = &body[..body.len().min(SNIFFED_BYTES)];
@@ -53,7 +53,7 @@ impl Media {
 }
 
 /// The header decides. Only when it is absent or says nothing does the start of the body.
-pub(crate) fn is_html(content_type: Option<&str>, start_of_body: &[u8]) -> bool {
+pub fn is_html(content_type: Option<&str>, start_of_body: &[u8]) -> bool {
     Media::of(content_type, start_of_body) == Media::Html
 }
 

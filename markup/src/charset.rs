@@ -3,8 +3,8 @@
 use chardetng::EncodingDetector;
 use encoding_rs::{Encoding, UTF_8, WINDOWS_1252, X_USER_DEFINED};
 
-use super::media::Media;
-use leveret_markup::tags::{Tag, Tags, take_until};
+use crate::media::Media;
+use crate::tags::{Tag, Tags, take_until};
 
 const PRESCAN_BYTES: usize = 1024;
 /// Browsers start again when the parser meets a late `<meta>`, so the search goes on well past the prescan.
@@ -13,7 +13,7 @@ const META_BYTES: usize = 64 * 1024;
 const DETECTOR_BYTES: usize = 32 * 1024;
 
 /// What is known without searching the body: the byte-order mark, then the header.
-pub(super) fn announced(media: Media, content_type: Option<&str>, body: &[u8]) -> Option<&'static Encoding> {
+pub(crate) fn announced(media: Media, content_type: Option<&str>, body: &[u8]) -> Option<&'static Encoding> {
     match Encoding::for_bom(body) {
         Some((encoding, _)) => Some(encoding),
         None if media == Media::Json => Some(UTF_8),
@@ -22,7 +22,7 @@ pub(super) fn announced(media: Media, content_type: Option<&str>, body: &[u8]) -
 }
 
 /// What the body declares, or else a guess, which the top-level domain of `host` informs.
-pub(super) fn found(media: Media, body: &[u8], host: &str) -> &'static Encoding {
+pub(crate) fn found(media: Media, body: &[u8], host: &str) -> &'static Encoding {
     let start = |length: usize| &body[..body.len().min(length)];
     let declared = match media {
         Media::Html => Tags::prescan(start(PRESCAN_BYTES))
@@ -87,12 +87,12 @@ mod tests {
     use memchr::memmem;
 
     use super::*;
-    use crate::shared_data;
 
     #[test]
     #[ignore = "needs ../shared/data"]
     fn the_html5lib_cases_pass() {
-        let file = shared_data::read("encoding/tests1.dat");
+        let file =
+            std::fs::read(concat!(env!("CARGO_MANIFEST_DIR"), "/../../shared/data/encoding/tests1.dat")).unwrap();
         let cases = memmem::find_iter(&file, b"#data\n").zip(memmem::find_iter(&file, b"\n#encoding\n"));
         let mut count = 0;
         for (start, end) in cases {
