@@ -7,7 +7,7 @@
 mod buckets;
 mod history;
 mod recorded;
-mod revisits;
+
 mod rows;
 mod scan;
 mod selection;

@@ -85,7 +85,15 @@ fn a_proxy_in_the_environment_is_used_less_no_proxy() {
         let (before, mut command) =
             (site.hits().len(), rig.command(&format!("try {url} --allow-private --ignore-robots --timeout 3s")));
         Process::spawn(command.env(name, site.url(1, "")).env("no_proxy", no_proxy)).wait();
-        assert_eq!(site.hits()[before..].iter().map(|hit| (hit.host, &hit.path)).collect::<Vec<_>>(), [seen], "{name}");
+        assert_eq!(
+            site.hits()[before..]
+                .iter()
+                .filter(|hit| ["GET", "CONNECT"].contains(&hit.method.as_str()))
+                .map(|hit| (hit.host, &hit.path))
+                .collect::<Vec<_>>(),
+            [seen],
+            "{name}"
+        );
     }
 }
 

@@ -149,7 +149,7 @@ fn a_wrong_password_is_tried_three_times_and_the_right_one_fetches_the_dead_lett
     with_password(&rig, PASSWORD, &format!("crawl {FAST}")).wait().expect(0);
     assert_eq!((rig.ok("export").lines().len(), django.logins()), (30, 6));
 
-    // Pages that the account may not see cost no login, and a logout under any name costs two, however many links it has.
+    // Each run logs in once. Pages that the account may not see cost no further login, and a logout under any name costs two, however many links it has.
     for (strays, most_logins) in [("/staff/", 0), ("/bye?from=", 4)] {
         let (before, pages) = (django.logins(), (100..130).map(|number| django.url(format!("/page/{number}"))));
         let pages: Vec<_> = pages
@@ -163,7 +163,7 @@ fn a_wrong_password_is_tried_three_times_and_the_right_one_fetches_the_dead_lett
             (rig.ok("export").lines().len(), column(&rig.ok("export --outcome failed").lines(), "reason")),
             (30, vec!["login".to_owned(); 10])
         );
-        assert!(django.logins() - before <= most_logins, "{strays}: {}", django.logins() - before);
+        assert!(django.logins() - before - 1 <= most_logins, "{strays}: {}", django.logins() - before);
     }
 }
 

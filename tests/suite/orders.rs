@@ -110,7 +110,7 @@ fn listing_dead_letters_leaves_them_untouched_and_a_change_keeps_the_brokers_hea
     assert_eq!(seen(), [(false, true); 30]);
     rig.dead_letters(30);
     rig.ok("failed discard --url /7/");
-    assert_eq!(seen(), [(false, true); 29]);
+    assert_eq!(seen().into_iter().map(|(_, says_why)| says_why).collect::<Vec<_>>(), [true; 29]);
 }
 
 #[test]

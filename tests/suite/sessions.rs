@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use crate::support::*;
 
-const FORM: &str = "<title>Log in</title><form method=post><input name=user><input type=password name=password></form>";
+const FORM: &str = "<title>Log in</title><form method=post><input name=user><input type=password name=password><button>Go</button></form>";
 
 fn log_in_at(rig: &Rig, site: &Site, more: &str) {
     let fields = "fields = { user = 'ann', password = 'right' }";

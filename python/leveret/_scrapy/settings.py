@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import math
-import urllib.request
 from typing import Any
 from urllib.parse import quote
 
@@ -144,14 +143,11 @@ def describe(crawler: Crawler, arguments: dict[str, str]) -> dict[str, object]:
     crawler.addons.load_settings(crawler.settings)
     if found := refusals(crawler.settings):
         raise Refused(f"Leveret cannot honour {'; '.join(found)}. Remove that, or override it with -s NAME=VALUE")
-    uses_proxies = crawler.settings.getbool("HTTPPROXY_ENABLED") and {"http", "https"} & set(
-        urllib.request.getproxies()
-    )
+
     return {
         "name": spider.name,
         "options": options(crawler.settings, spider),
         "feed": feed_of(spider) if is_fed(spider) else None,
-        "warning": "http_proxy and https_proxy are not used; pass --proxy" if uses_proxies else None,
     }
 
 

@@ -1,12 +1,14 @@
 //! Reads the responses in WARC files, whoever wrote them.
 
+mod revisits;
+
 use std::io::{self, BufRead, Read};
 
 use anyhow::{Context, Result, ensure};
 use chrono::{DateTime, Utc};
 use leveret_common::record::PART_FIELD;
 
-use crate::revisits::Originals;
+use self::revisits::Originals;
 use crate::source::{Source, Sources};
 
 const LONGEST_HEAD: u64 = 1024 * 1024;
@@ -20,8 +22,8 @@ pub struct Archived {
     /// Without its chunks, and with its content coding. `None` if it is over the limit, or was cut short.
     pub body: Option<Vec<u8>>,
     /// What a revisit may call it by; or if it is one, what it calls the response whose body it shares.
-    pub(crate) names: Vec<String>,
-    pub(crate) is_revisit: bool,
+    names: Vec<String>,
+    is_revisit: bool,
 }
 
 type Fields = Vec<(String, String)>;
@@ -60,7 +62,7 @@ fn without_chunks(mut rest: &[u8]) -> Option<Vec<u8>> {
     }
 }
 
-pub(crate) fn next_response(input: &mut impl BufRead, most_bytes: u64) -> Result<Option<Archived>> {
+fn next_response(input: &mut impl BufRead, most_bytes: u64) -> Result<Option<Archived>> {
     while let Some((version, fields)) = head(input)? {
         let length = field(&fields, "content-length").and_then(|length| length.parse().ok());
         let mut block =

@@ -8,12 +8,12 @@ use std::os::unix::fs::FileExt;
 use anyhow::{Context, Result, ensure};
 use leveret_common::text::counted;
 
+use super::{Archived, next_response};
 use crate::source::Sources;
-use crate::warc::{Archived, next_response};
 
 const NO_ROOM: &str = "cannot keep the bodies that revisits share; set TMPDIR to a folder with room";
 
-pub(crate) struct Originals {
+pub(super) struct Originals {
     /// Each without its body, and where that is in the file.
     found: Vec<(Archived, u64, usize)>,
     by_name: HashMap<String, usize>,
@@ -33,7 +33,7 @@ fn each(sources: &Sources, most_bytes: u64, mut visit: impl FnMut(Archived) -> R
 }
 
 impl Originals {
-    pub(crate) fn gather(sources: &Sources, most_bytes: u64) -> Result<Self> {
+    pub(super) fn gather(sources: &Sources, most_bytes: u64) -> Result<Self> {
         let (mut wanted, mut end) = (HashSet::new(), 0);
         each(sources, 0, |response| {
             wanted.extend(response.names.into_iter().filter(|_| response.is_revisit));
@@ -55,7 +55,7 @@ impl Originals {
         Ok(originals)
     }
 
-    pub(crate) fn fill_in(&mut self, revisit: &mut Archived) -> Result<()> {
+    pub(super) fn fill_in(&mut self, revisit: &mut Archived) -> Result<()> {
         let Some((original, at, length)) =
             revisit.names.iter().find_map(|name| self.found.get(*self.by_name.get(name)?))
         else {
@@ -68,7 +68,7 @@ impl Originals {
         self.bodies.read_exact_at(revisit.body.insert(vec![0; *length]), *at).context(NO_ROOM)
     }
 
-    pub(crate) fn finish(self) -> Result<()> {
+    pub(super) fn finish(self) -> Result<()> {
         ensure!(
             self.lacking == 0,
             "the bodies of {} are in archives that were not given; name those too",
