@@ -3,9 +3,11 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
-use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
-use leveret_common::settings::{Global, SettingsFile, SiteOptions};
+use anyhow::{Context, Result};
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use leveret_common::settings::{Global, SettingsFile, keys_of, switchable};
+use leveret_fetch::SiteOptions;
 use leveret_operator::{
     Bounds, ChangesOptions, DashboardOptions, DropOptions, ExportOptions, FailedCommand, RedoOptions,
 };
@@ -13,16 +15,14 @@ use leveret_producer::{EnqueueOptions, FeedOptions, RecrawlOptions};
 use leveret_worker::{PageOptions, Probe, ReplayOptions, WorkerOptions};
 
 use crate::logging::LogOptions;
-use crate::remembered::Remembered;
+use crate::remembered::{Remembered, Typed};
 
 const DEFAULT_SETTINGS: &str = "leveret.toml";
 
 /// A distributed crawler that accounts for every URL
 #[derive(Parser)]
 #[command(name = "leveret", version, max_term_width = 120, args_override_self = true)]
-#[command(
-    after_help = "Every option is also a key of leveret.toml (host_rate = 2) and a variable (LEVERET_HOST_RATE=2)."
-)]
+#[command(after_help = "A setting is also a key of leveret.toml (host_rate = 2) and a variable (LEVERET_HOST_RATE=2).")]
 pub(crate) struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -86,6 +86,7 @@ pub(crate) enum Command {
     /// List the rows that were added, changed and removed between two runs
     Changes(ChangesOptions),
     /// Run today's rules or parser on stored bodies or WARC files, with no network and no services
+    #[command(mut_args = for_whole_crawls_only)]
     Replay(ReplayOptions),
     /// Run one worker; start as many as you like
     Worker {
@@ -134,6 +135,7 @@ pub(crate) enum Command {
         command: Option<QueueCommand>,
     },
     /// Fetch one page, and print its record and the links that it would follow
+    #[command(mut_args = for_whole_crawls_only)]
     Try {
         /// A URL, a task in JSON, or a saved page
         #[arg(value_name = "URL")]
@@ -226,37 +228,91 @@ pub(crate) enum QueueCommand {
 pub(crate) struct Invocation {
     pub cli: Cli,
     pub file: SettingsFile,
-    pub arguments: Vec<OsString>,
-    /// For `crawl`, the options that a later one may need to resume.
+    /// For `crawl` and `scrapy`, every option that the command line and the variables give.
+    pub typed: Typed,
+    /// Those of them that a later `crawl` may need to resume.
     pub given: Remembered,
     /// What is wrong with the settings file, for a command that goes on without most of it.
     pub flaw: Option<anyhow::Error>,
 }
 
 /// The error is a [`clap::Error`] for `--help` and for wrong usage. Any other is about the settings file.
-pub(crate) fn parse(arguments: &[OsString], recalled: &Remembered) -> Result<Invocation> {
-    let path = settings_path(arguments, recalled);
-    let file = path.map_or_else(|| Ok(SettingsFile::default()), |path| SettingsFile::load(&path));
-    // Help and version must work beside a broken file.
-    let help =
-        || Cli::command().try_get_matches_from(with_bare_render(arguments)).err().filter(|error| !error.use_stderr());
-    let file = file.map_err(|error| help().map_or(error, Into::into))?;
-    match parse_with(arguments, file.clone(), recalled) {
-        Err(flaw) if !flaw.is::<clap::Error>() => match parse_with(arguments, file.whereabouts(), recalled) {
-            Ok(invocation) if invocation.cli.command.only_steers() => Ok(Invocation { flaw: Some(flaw), ..invocation }),
-            _ => Err(help().map_or(flaw, Into::into)),
-        },
-        parsed => parsed,
+pub(crate) fn parse(arguments: &[OsString]) -> Result<Invocation> {
+    let file = load(settings_path(arguments));
+    let (command, flaw) = match file.as_ref().map(|file| file.apply(Cli::command())) {
+        Ok(Ok(command)) => (command, None),
+        Ok(Err(flaw)) => (
+            file.as_ref()
+                .ok()
+                .and_then(|file| file.whereabouts().apply(Cli::command()).ok())
+                .unwrap_or_else(Cli::command),
+            Some(flaw),
+        ),
+        Err(_) => (Cli::command(), None),
+    };
+    // A run's remembered options, or a spider's settings, may turn on a flag that is off so far.
+    let is_turned_off = |long: &str| arguments.iter().any(|argument| *argument == *format!("--{long}=false"));
+    let allow_false =
+        |option: clap::Arg| if option.get_long().is_some_and(is_turned_off) { switchable(option) } else { option };
+    let mut command = sources_from_output(command).mut_subcommands(|command| command.mut_args(allow_false));
+    let matches = match command.try_get_matches_from_mut(with_bare_render(arguments)) {
+        // Help and version must work beside a broken file.
+        Err(error) if !error.use_stderr() => return Err(error.into()),
+        Err(error) => return Err(file.err().or(flaw).unwrap_or(error.into())),
+        Ok(matches) => matches,
+    };
+    let (cli, file) = (Cli::from_arg_matches(&matches)?, file?);
+    if !cli.command.only_steers()
+        && let Some(flaw) = flaw
+    {
+        return Err(flaw);
     }
+    let typed = matches
+        .subcommand()
+        .and_then(|(name, matches)| Some(typed(command.find_subcommand(name)?, matches)))
+        .unwrap_or_default();
+    let given = Remembered::of(&typed, &keys_of(&EnqueueOptions::augment_args(clap::Command::new(""))));
+    Ok(Invocation { cli, file, typed, given, flaw })
 }
 
-fn parse_with(arguments: &[OsString], file: SettingsFile, recalled: &Remembered) -> Result<Invocation> {
-    let mut command = sources_from_output(file.apply(Cli::command(), &recalled.options)?);
-    let matches = command.try_get_matches_from_mut(with_bare_render(arguments))?;
-    let crawl = command.find_subcommand("crawl").zip(matches.subcommand_matches("crawl"));
-    let of_seeds = EnqueueOptions::augment_args(clap::Command::new("seeds"));
-    let given = crawl.map(|(crawl, matches)| Remembered::given(crawl, matches, &of_seeds)).unwrap_or_default();
-    Ok(Invocation { cli: Cli::from_arg_matches(&matches)?, file, arguments: arguments.to_vec(), given, flaw: None })
+fn load(path: Option<PathBuf>) -> Result<SettingsFile> {
+    let path = path.or_else(|| Path::new(DEFAULT_SETTINGS).exists().then(|| DEFAULT_SETTINGS.into()));
+    path.map_or_else(|| Ok(SettingsFile::default()), |path| SettingsFile::load(&path))
+}
+
+fn typed(command: &clap::Command, matches: &ArgMatches) -> Typed {
+    let given = |option: &clap::Arg| {
+        let id = option.get_id().as_str();
+        let values =
+            matches.try_get_raw(id).ok()?.filter(|_| matches.value_source(id) != Some(ValueSource::DefaultValue))?;
+        Some((option.get_long()?.replace('-', "_"), values.map(|value| value.to_string_lossy().into_owned()).collect()))
+    };
+    command.get_arguments().filter_map(given).collect()
+}
+
+/// Reads a crawl's options from what was `typed`, else from `between`, else from the settings file. `between` is what a
+/// run has remembered, or what a spider's settings come to.
+pub(crate) fn crawl_options(typed: &Typed, mut between: Typed) -> Result<(CrawlOptions, Global, SettingsFile)> {
+    between.extend(typed.clone());
+    let file = load(between.get("config").and_then(|paths| paths.first()).map(PathBuf::from))?;
+    let all = file.apply(Cli::command())?;
+    let command =
+        all.find_subcommand("crawl").cloned().context("there is no `crawl`")?.args(all.get_arguments()).mut_args(
+            |option| match option.get_long().and_then(|long| between.get(&long.replace('-', "_"))) {
+                Some(values) => option.env(None).default_values(values),
+                None => option,
+            },
+        );
+    let matches = command.try_get_matches_from([""])?;
+    Ok((CrawlOptions::from_arg_matches(&matches)?, Global::from_arg_matches(&matches)?, file))
+}
+
+pub(crate) fn setting_keys() -> Vec<String> {
+    keys_of(&Cli::command())
+}
+
+fn for_whole_crawls_only(option: clap::Arg) -> clap::Arg {
+    if ["order", "host_budget"].contains(&option.get_id().as_str()) { option.hide(true) } else { option }
 }
 
 fn pair(text: &str) -> Result<(String, String), &'static str> {
@@ -301,15 +357,13 @@ fn sources_from_output(command: clap::Command) -> clap::Command {
 }
 
 /// The file supplies the defaults that the arguments are parsed with, so its name is looked for first.
-fn settings_path(arguments: &[OsString], recalled: &Remembered) -> Option<PathBuf> {
+fn settings_path(arguments: &[OsString]) -> Option<PathBuf> {
     let arguments: Vec<_> = arguments.iter().skip(1).take_while(|argument| *argument != "--").collect();
     let named = arguments.iter().enumerate().rev().find_map(|(index, argument)| match argument.to_str()? {
         "--config" => arguments.get(index + 1).map(PathBuf::from),
         other => other.strip_prefix("--config=").map(PathBuf::from),
     });
-    let earlier = || recalled.options.get("config")?.first().map(PathBuf::from);
-    let standard = || Path::new(DEFAULT_SETTINGS).exists().then(|| DEFAULT_SETTINGS.into());
-    named.or_else(|| std::env::var_os("LEVERET_CONFIG").map(PathBuf::from)).or_else(earlier).or_else(standard)
+    named.or_else(|| std::env::var_os("LEVERET_CONFIG").map(PathBuf::from))
 }
 
 #[cfg(test)]
@@ -336,5 +390,36 @@ mod tests {
         let unknown: Vec<_> =
             words.iter().filter(is_option).filter(|word| !known.contains(&word.to_string())).collect();
         assert!(missing.is_empty() && unknown.is_empty(), "not documented: {missing:?}; not real: {unknown:?}");
+    }
+
+    /// Options that may differ between the workers of one crawl, and from one night to the next.
+    const OF_A_MACHINE: &str = "allow_private amqp_url browser ca_file client_cert client_key compress concurrency config \
+        cookies exec_processes exec_protocol exec_timeout host_give_up interpreter lease_time max_body max_failed max_queued \
+        max_retry_after memory_budget min_items on_finish output page_timeout prefetch proxy proxy_mode redis_url retries \
+        retry_delay retry_status rotate_size services_ca services_cert services_key settle_time tabs timeout warc";
+    /// One worker sets these for the whole fleet, and the others take them over.
+    const OF_THE_FLEET: &str = "host_concurrency host_rate limit_by render";
+    /// These say what one command is to do.
+    const OF_A_COMMAND: &str = "column due duplicates encoding force fresh full idle_timeout json log_format log_level \
+        mark_done max_backlog max_interval max_requests min_interval name priority recrawl sitemap threads until_done";
+
+    #[test]
+    fn each_option_of_a_crawl_is_in_the_spec_or_is_known_not_to_belong_there() {
+        let mut command = Cli::command();
+        command.build();
+        let spec = serde_json::json!(leveret_worker::Spec::default());
+        let others: Vec<_> =
+            [OF_A_MACHINE, OF_THE_FLEET, OF_A_COMMAND, "help"].iter().flat_map(|keys| keys.split(' ')).collect();
+        for key in keys_of(command.find_subcommand("crawl").unwrap()) {
+            let field = match key.as_str() {
+                "exec" | "python" => "parser",
+                "user_agent" => "header",
+                key => key,
+            };
+            assert!(
+                spec.get(field).is_some() != others.contains(&field),
+                "put `{key}` into `Spec`, or into one of the lists above"
+            );
+        }
     }
 }

@@ -3,10 +3,10 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use crate::services::{FOLDER, Program, Services};
 use anyhow::Result;
 use clap::CommandFactory;
 use leveret_common::checkup::Finding;
-use leveret_common::services::{FOLDER, Program, Services};
 use leveret_common::settings::Global;
 use leveret_common::text::without_password;
 use leveret_operator::{self as operator, Changes, Format, Steer};

@@ -5,9 +5,10 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use crate::services::{FOLDER, Program, Services};
 use anyhow::Result;
 use leveret_common::Crawl;
-use leveret_common::services::{Endpoints, FOLDER, Program, Services};
+use leveret_common::Endpoints;
 use leveret_common::settings::Global;
 use leveret_operator::AtRest;
 use tracing::debug;

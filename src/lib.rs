@@ -31,6 +31,9 @@ mod logging;
 mod on_finish;
 mod remembered;
 mod replay;
+/// For the tests, which start and kill the services themselves.
+#[doc(hidden)]
+pub mod services;
 mod signals;
 mod spider;
 mod trial;
@@ -83,7 +86,11 @@ fn on_own_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -
 }
 
 fn start(arguments: Vec<OsString>, handler: Option<Arc<dyn Handler>>, stop: CancellationToken) -> ExitCode {
-    let invocation = match cli::parse(&arguments, &Default::default()).map_err(anyhow::Error::downcast::<clap::Error>) {
+    if arguments.len() == 2 && arguments[1] == "--list-settings" {
+        let _ = leveret_operator::say(&cli::setting_keys().join("\n"));
+        return ExitCode::SUCCESS;
+    }
+    let invocation = match cli::parse(&arguments).map_err(anyhow::Error::downcast::<clap::Error>) {
         Ok(parsed) => parsed,
         Err(Ok(usage_or_help)) => {
             let _ = usage_or_help.print();

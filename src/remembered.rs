@@ -7,12 +7,14 @@ use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use clap::ArgMatches;
-use clap::parser::ValueSource;
+
 use leveret_common::task::Run;
 use leveret_common::text::printable;
 use serde::{Deserialize, Serialize};
 use tracing::warn;
+
+/// Options by their keys in the settings file, with their values as they were typed.
+pub(crate) type Typed = BTreeMap<String, Vec<String>>;
 
 /// Options that say where the crawl is, or that are meant for one command alone.
 const PASSING: [&str; 14] = [
@@ -37,8 +39,7 @@ const HARMLESS_HEADERS: [&str; 3] = ["accept", "accept-language", "cache-control
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Remembered {
     pub run: Run,
-    /// By their keys in the settings file, with their values as they were typed.
-    pub options: BTreeMap<String, Vec<String>>,
+    pub options: Typed,
     /// Options that were given, and are not kept because they may hold a secret.
     pub withheld: BTreeSet<String>,
 }
@@ -53,30 +54,13 @@ fn may_be_secret(key: &str, value: &str) -> bool {
 }
 
 impl Remembered {
-    /// What the command line and the environment give `crawl`, apart from the options in `of_seeds`.
-    pub(crate) fn given(command: &clap::Command, matches: &ArgMatches, of_seeds: &clap::Command) -> Self {
-        let mut given = Self::default();
-        for option in command
-            .get_arguments()
-            .filter(|option| of_seeds.get_arguments().all(|other| other.get_id() != option.get_id()))
-        {
-            let (id, Some(key)) = (option.get_id().as_str(), option.get_long().map(|long| long.replace('-', "_")))
-            else {
-                continue;
-            };
-            let is_given = matches.try_contains_id(id).is_ok_and(|is| is)
-                && matches.value_source(id) != Some(ValueSource::DefaultValue);
-            if is_given && !PASSING.contains(&key.as_str()) {
-                let values =
-                    matches.get_raw(id).into_iter().flatten().map(|value| value.to_string_lossy().into_owned());
-                let values: Vec<String> = values.collect();
-                match values.iter().any(|value| may_be_secret(&key, value)) {
-                    true => _ = given.withheld.insert(key),
-                    false => _ = given.options.insert(key, values),
-                }
-            }
-        }
-        given
+    /// What is worth keeping of the options that were `typed`. Those `of_seeds` are not.
+    pub(crate) fn of(typed: &Typed, of_seeds: &[String]) -> Self {
+        let lasting =
+            typed.clone().into_iter().filter(|(key, _)| !PASSING.contains(&key.as_str()) && !of_seeds.contains(key));
+        let (secret, options): (Typed, Typed) =
+            lasting.partition(|(key, values)| values.iter().any(|value| may_be_secret(key, value)));
+        Self { run: Run::default(), options, withheld: secret.into_keys().collect() }
     }
 
     pub(crate) fn load(name: Option<&str>) -> Result<Option<Self>> {

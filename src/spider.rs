@@ -11,17 +11,15 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-use crate::cli::{self, Cli, Command, Invocation};
-use crate::crawl::{Mission, Origin};
+use crate::cli::{self, Command, Invocation};
+use crate::crawl::{CrawlCommand, Origin};
 use crate::exit::usage;
-use crate::remembered::Remembered;
 
 #[derive(Deserialize)]
 struct Description {
     name: String,
     options: BTreeMap<String, String>,
     feed: Option<SpiderFeed>,
-    warning: Option<String>,
 }
 
 pub(crate) async fn run(plain: Invocation, handler: Option<Arc<dyn Handler>>, stop: CancellationToken) -> Result<bool> {
@@ -32,21 +30,15 @@ pub(crate) async fn run(plain: Invocation, handler: Option<Arc<dyn Handler>>, st
     let launch = json!({ "spider": spider, "arguments": arguments, "settings": settings }).to_string();
     options.worker.page.spider = Some(launch.clone());
     let described = describe_spider(&options.worker.page).await.map_err(usage)?;
-    let Description { name, options: mut mapped, feed, warning } = serde_json::from_value(described)?;
-    warning.inspect(|warning| tracing::warn!("{warning}"));
+    let Description { name, options: mut mapped, feed } = serde_json::from_value(described)?;
 
     // What is said to Leveret beats what the spider says to Scrapy.
     let in_file: BTreeMap<String, IgnoredAny> = plain.file.read()?;
     mapped.retain(|key, _| !in_file.contains_key(key));
-    let mapped = Remembered {
-        options: mapped.into_iter().map(|(key, value)| (key, vec![value])).collect(),
-        ..Remembered::default()
-    };
-    let Invocation { cli: Cli { command, global, .. }, file, .. } =
-        cli::parse(&plain.arguments, &mapped).map_err(usage)?;
-    let Command::Scrapy { mut options, .. } = command else { bail!("this is not `scrapy`") };
-    (options.worker.page.spider, options.worker.page.spider_name) =
+    let mapped = mapped.into_iter().map(|(key, value)| (key, vec![value])).collect();
+    let (mut options, global, file) = cli::crawl_options(&plain.typed, mapped).map_err(usage)?;
+    (options.worker.page.spider, options.worker.page.spec.spider) =
         (Some(launch), Some(json!([name, arguments]).to_string()));
-    let mission = Mission { seeds: vec![start_of_spider()], options, origin: Origin::Spider(feed), global, file };
-    crate::crawl::carry_out(mission, handler, stop).await
+    let command = CrawlCommand { seeds: vec![start_of_spider()], options, origin: Origin::Spider(feed), global, file };
+    crate::crawl::carry_out(command, handler, stop).await
 }

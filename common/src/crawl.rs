@@ -7,12 +7,24 @@ use url::Url;
 
 use crate::broker::Broker;
 use crate::fingerprint::Fingerprint;
-use crate::net::ServiceTls;
 use crate::retry::Patience;
-use crate::services::Endpoints;
 use crate::settings::Global;
 use crate::store::Store;
 use crate::task::Task;
+use crate::tls::ServiceTls;
+
+#[derive(Clone, Debug)]
+pub struct Endpoints {
+    pub amqp_url: String,
+    pub redis_url: String,
+}
+
+impl Default for Endpoints {
+    /// The standard ports on this machine.
+    fn default() -> Self {
+        Self { amqp_url: "amqp://guest:guest@localhost:5672/%2f".into(), redis_url: "redis://localhost:6379".into() }
+    }
+}
 
 /// Making one connects to nothing: each part connects when it is first used.
 #[derive(Clone)]
@@ -27,7 +39,7 @@ pub struct Crawl {
 
 impl Crawl {
     pub fn new(endpoints: &Endpoints, global: &Global) -> anyhow::Result<Self> {
-        crate::net::install_crypto();
+        crate::tls::install_crypto();
         let name = global.name.as_deref().unwrap_or_default();
         let tls = ServiceTls::read(
             global.services_ca.as_deref(),

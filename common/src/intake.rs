@@ -56,7 +56,7 @@ pub struct Intake {
     store: Store,
     publisher: Publisher,
     /// Under a depth limit, a task that is nearer the seed than the ledger says counts as unknown.
-    revisit: bool,
+    has_max_depth: bool,
     heard: Arc<Heard>,
 }
 
@@ -73,7 +73,7 @@ pub struct Sent {
     confirms: BoxFuture<'static, Result<()>>,
     store: Store,
     run: Run,
-    revisit: bool,
+    has_max_depth: bool,
     packed: bool,
     offers: Vec<Offer>,
     /// How many tasks were open before these, and where in the order of arrival these begin.
@@ -82,8 +82,8 @@ pub struct Sent {
 }
 
 impl Intake {
-    pub fn new(crawl: &Crawl, publisher: Publisher, revisit: bool) -> Self {
-        Self { store: crawl.store.clone(), publisher, revisit, heard: Arc::default() }
+    pub fn new(crawl: &Crawl, publisher: Publisher, has_max_depth: bool) -> Self {
+        Self { store: crawl.store.clone(), publisher, has_max_depth, heard: Arc::default() }
     }
 
     /// What the ledger knows of each task, given with its depth. One that comes twice counts as queued the second time.
@@ -93,7 +93,7 @@ impl Intake {
         let mut places = Vec::with_capacity(entries.len());
         for &(key, depth) in entries {
             let place = nearest.entry(key).or_insert(distinct.len());
-            let is_news = distinct.get(*place).is_none_or(|&(_, earlier)| self.revisit && depth < earlier);
+            let is_news = distinct.get(*place).is_none_or(|&(_, earlier)| self.has_max_depth && depth < earlier);
             if is_news {
                 *place = distinct.len();
                 distinct.push((key, depth));
@@ -103,7 +103,7 @@ impl Intake {
         if distinct.is_empty() {
             return Ok(Vec::new());
         }
-        let known = self.store.known(run, self.revisit, &distinct).await?;
+        let known = self.store.known(run, self.has_max_depth, &distinct).await?;
         self.heard.cleared.store(known.cleared, Relaxed);
         self.heard.open.store(known.open, Relaxed);
         let answer = |(place, is_news): (usize, bool)| match known.of(place) {
@@ -158,7 +158,16 @@ impl Intake {
         }
         let confirms = Box::pin(self.publisher.publish(messages(&offers)));
         let (open, place) = (self.backlog(), clock::now().timestamp_micros() as u64);
-        Sent { confirms, store: self.store.clone(), run, revisit: self.revisit, packed, offers, open, place }
+        Sent {
+            confirms,
+            store: self.store.clone(),
+            run,
+            has_max_depth: self.has_max_depth,
+            packed,
+            offers,
+            open,
+            place,
+        }
     }
 
     /// Puts something that is no task straight into `failed_urls`, for an operator to see.
@@ -201,7 +210,7 @@ impl Sent {
             depth: offer.depth,
             level: offer.level,
         });
-        self.store.mark_queued(self.run, self.revisit, self.packed, marks.collect()).await?;
+        self.store.mark_queued(self.run, self.has_max_depth, self.packed, marks.collect()).await?;
         Ok(self.offers.len() as u64)
     }
 }

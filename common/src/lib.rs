@@ -5,41 +5,55 @@
 //! - [`broker`]: RabbitMQ, which holds every task. [`store`]: Redis, which holds the ledger, leases and gates.
 //! - [`Crawl`] joins the two; [`intake`], [`producing`], [`dead_letters`], [`orders`], [`waiting`], [`progress`] and
 //!   [`losses`] need both. [`clock`] is Redis's time.
-//! - [`services`]: the private RabbitMQ and Redis. [`settings`]: options and the settings file; [`ByHost`]
+//! - [`settings`]: options and the settings file; [`ByHost`]
 //!   holds what its hosts' tables set.
-//! - [`checkup`]: what `doctor` finds. [`retry`]: waiting for a service that is away. [`net`]: the address guard, TLS and S3.
+//! - [`checkup`]: what `doctor` finds. [`retry`]: waiting for a service that is away. [`tls`]: certificates.
 
+#[cfg(feature = "services")]
 pub mod broker;
 mod by_host;
 pub mod checkup;
+#[cfg(feature = "services")]
 pub mod clock;
 pub mod crash;
+#[cfg(feature = "services")]
 mod crawl;
+#[cfg(feature = "services")]
 pub mod dead_letters;
 pub mod drops;
 pub mod fingerprint;
+#[cfg(feature = "services")]
 pub mod intake;
+#[cfg(feature = "services")]
 pub mod losses;
-pub mod net;
+#[cfg(feature = "services")]
 pub mod orders;
 pub mod pack;
+#[cfg(feature = "services")]
 pub mod producing;
+#[cfg(feature = "services")]
 pub mod progress;
 pub mod record;
 mod render;
+mod request_options;
+#[cfg(feature = "services")]
 pub mod retry;
 pub mod revisit;
-pub mod services;
 pub mod settings;
+#[cfg(feature = "services")]
 pub mod store;
 pub mod task;
 pub mod text;
+#[cfg(feature = "services")]
+pub mod tls;
+#[cfg(feature = "services")]
 pub mod waiting;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use by_host::ByHost;
-pub use crawl::Crawl;
+#[cfg(feature = "services")]
+pub use crawl::{Crawl, Endpoints};
 
 /// What went wrong with RabbitMQ or Redis. No message holds a password.
 #[derive(Clone, Debug, thiserror::Error)]

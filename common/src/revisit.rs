@@ -3,6 +3,7 @@
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::render::Render;
+use crate::request_options::RequestOptions;
 
 /// How to tell that a page would give the same record as before.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,7 +23,7 @@ pub struct Validators {
 }
 
 /// The record's key `revisit`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Revisit {
     #[serde(flatten)]
@@ -43,6 +44,8 @@ pub struct Revisit {
     pub named: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub render: Option<Render>,
+    #[serde(skip_serializing_if = "RequestOptions::is_empty")]
+    pub options: RequestOptions,
 }
 
 /// Which pages a recrawl takes.
@@ -53,7 +56,7 @@ pub enum Again {
     Due,
 }
 
-/// In the stamp of a recrawl's task. A worker that ignores it merely fetches the page in full.
+/// In the stamp of a recrawl's task.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Earlier {
     pub again: Again,

@@ -3,8 +3,11 @@
 use std::error::Error;
 use std::io;
 
-use leveret_common::net::{Refused, Unresolved, find_cause, wants_certificate};
+use crate::guard::Refused;
+use crate::resolver::Unresolved;
 use leveret_common::record::{Failure, Reason};
+use leveret_common::tls::find_cause;
+use leveret_common::tls::wants_certificate;
 use rustix::io::Errno;
 use rustls::CertificateError;
 

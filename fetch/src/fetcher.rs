@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::options::SiteOptions;
 use http::header::{CONTENT_TYPE, HeaderValue};
 use leveret_browser::Browser;
 use leveret_common::record::{Failure, Reason};
-use leveret_common::settings::SiteOptions;
 use leveret_common::store::Store;
 use leveret_common::task::Task;
 use url::Url;
@@ -73,8 +73,8 @@ impl Fetcher {
     }
 
     /// Why a page must not be requested, if that would end the session or give only the login's form.
-    pub fn spares(&self, url: &Url) -> Option<Failure> {
-        self.sessions.spares(url)
+    pub fn must_not_visit(&self, url: &Url) -> Option<Failure> {
+        self.sessions.must_not_visit(url)
     }
 
     /// The least of a host's addresses, which is the same for every worker that finds them all.
@@ -112,6 +112,10 @@ impl Fetcher {
     /// may be a stranger's, and must be fetched again.
     pub async fn confirm(&self, session: &SessionId, host: &dyn Host) -> Result<bool, FetchError> {
         self.sessions.confirm(&self.wire, session, host).await
+    }
+
+    pub fn header_digests(&self) -> std::collections::BTreeMap<String, leveret_common::fingerprint::Fingerprint> {
+        self.wire.headers.digests()
     }
 
     /// The `User-Agent` that the task's request to `url` has.

@@ -1,12 +1,16 @@
 //! Decides which headers a request carries. Keys and cookies go only where they were meant for.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, anyhow};
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use leveret_common::ByHost;
+use leveret_common::fingerprint::Fingerprint;
 use leveret_common::task::{Task, host_of};
 use leveret_common::text::excerpt;
 use url::{Position, Url};
 
+use crate::options::USER_AGENT;
 use crate::redirect::Target;
 
 /// These say who asks and in what form, and hold no secret.
@@ -48,6 +52,24 @@ impl Headers {
             given: given.iter().map(parse).collect::<Result<_>>()?,
             by_host,
         })
+    }
+
+    /// A digest of each header that the user has set, by its host and its name. Credentials may differ between machines
+    /// and from night to night, and are left out.
+    pub(crate) fn digests(&self) -> BTreeMap<String, Fingerprint> {
+        let agent = self.defaults.iter().filter(|(name, value)| *name == header::USER_AGENT && *value != USER_AGENT);
+        let for_all = agent.chain(&self.given).map(|header| ("*", header));
+        let for_hosts =
+            self.by_host.iter().flat_map(|(host, own)| own.iter().map(move |header| (host.as_str(), header)));
+        let is_secret = |name: &HeaderName| {
+            ["auth", "cookie", "key", "token", "secret", "sign", "session", "csrf"]
+                .iter()
+                .any(|word| name.as_str().contains(word))
+        };
+        let public = for_all.chain(for_hosts).filter(|(_, (name, _))| !is_secret(name));
+        public
+            .map(|(host, (name, value))| (format!("{host} {name}"), Fingerprint::digest(&[value.as_bytes()])))
+            .collect()
     }
 
     /// The `User-Agent` that a task's request to `host` has.

@@ -7,10 +7,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 use http::header::HeaderMap;
 use leveret_common::ByHost;
-use leveret_common::net::Identity;
 use leveret_common::settings::{SettingsFile, values};
 use leveret_common::store::HostLimits;
 use leveret_common::task::Render;
+use leveret_common::tls::Identity;
 use serde::Deserialize;
 use toml::Spanned;
 

@@ -1,4 +1,4 @@
-//! The cookie jar. Each site has a shelf: its cookies, and the state of its logins. Redis holds the shelves for the
+//! The cookie jar. For each site it has the cookies, and the state of its logins. Redis holds these for the
 //! fleet, and a worker asks before each request whether its copy is still current.
 
 use std::collections::{BTreeMap, HashMap};
@@ -7,7 +7,7 @@ use std::sync::Arc;
 use http::header::SET_COOKIE;
 use leveret_common::Result;
 use leveret_common::fingerprint::Fingerprint;
-use leveret_common::store::{Hold, ShelfChange, Store};
+use leveret_common::store::{CookieChange, Hold, Store};
 use quick_cache::sync::Cache;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -24,30 +24,30 @@ const SAME_END: u64 = 60;
 
 pub(crate) struct Jar {
     store: Option<Store>,
-    shelves: Cache<String, Arc<Shelf>>,
-    /// From `--cookies`. They lie under the shelves, so a Redis that has lost its data starts from them again.
+    sites: Cache<String, Arc<SiteCookies>>,
+    /// From `--cookies`. They lie under the sites, so a Redis that has lost its data starts from them again.
     first: HashMap<String, Cookies>,
     /// Another file starts another jar, or what a site has since replaced would hide its fresh cookies.
     label: String,
 }
 
 #[derive(Default)]
-pub(crate) struct Shelf {
+pub(crate) struct SiteCookies {
     version: String,
     /// As JSON. The names of cookies hold a `;`, and no others do.
     fields: BTreeMap<String, String>,
     pub cookies: Cookies,
 }
 
-impl Shelf {
+impl SiteCookies {
     pub(crate) fn field<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
         serde_json::from_str(self.fields.get(name)?).ok()
     }
 
     /// A change that is made only if the field `name` is then as it is here.
-    pub(crate) fn if_unchanged(&self, name: &str) -> ShelfChange {
+    pub(crate) fn if_unchanged(&self, name: &str) -> CookieChange {
         let only_if = Some((name.to_owned(), self.fields.get(name).cloned().unwrap_or_default()));
-        ShelfChange { only_if, ..ShelfChange::default() }
+        CookieChange { only_if, ..CookieChange::default() }
     }
 }
 
@@ -68,7 +68,7 @@ impl Jar {
     pub(crate) fn new(first: Cookies) -> Self {
         let digest = Fingerprint::digest(&[json(&first.0).as_bytes()]).to_string();
         let label = if first.0.is_empty() { String::new() } else { format!(":{}", &digest[..8]) };
-        Self { store: None, shelves: Cache::new(CACHED_SITES), first: first.by_site(), label }
+        Self { store: None, sites: Cache::new(CACHED_SITES), first: first.by_site(), label }
     }
 
     pub(crate) fn share(&mut self, store: Store) {
@@ -84,30 +84,30 @@ impl Jar {
             .collect()
     }
 
-    fn shelve(&self, site: &str, version: String, fields: BTreeMap<String, String>) -> Arc<Shelf> {
+    fn shelve(&self, site: &str, version: String, fields: BTreeMap<String, String>) -> Arc<SiteCookies> {
         let first = self.first([site]).0.into_values();
         let stored = fields
             .iter()
             .filter(|(name, _)| name.contains(';'))
             .filter_map(|(_, cookie)| serde_json::from_str(cookie).ok());
-        let shelf = Arc::new(Shelf { cookies: first.chain(stored).collect(), version, fields });
-        self.shelves.insert(site.to_owned(), shelf.clone());
-        shelf
+        let stored = Arc::new(SiteCookies { cookies: first.chain(stored).collect(), version, fields });
+        self.sites.insert(site.to_owned(), stored.clone());
+        stored
     }
 
-    pub(crate) async fn shelf(&self, site: &str) -> Result<Arc<Shelf>> {
-        let copy = self.shelves.get(site).unwrap_or_else(|| self.shelve(site, String::new(), BTreeMap::new()));
+    pub(crate) async fn of_site(&self, site: &str) -> Result<Arc<SiteCookies>> {
+        let copy = self.sites.get(site).unwrap_or_else(|| self.shelve(site, String::new(), BTreeMap::new()));
         let Some(store) = &self.store else { return Ok(copy) };
-        let newer = store.shelf(&format!("{site}{}", self.label), &copy.version).await?;
+        let newer = store.of_site(&format!("{site}{}", self.label), &copy.version).await?;
         Ok(newer.map_or(copy, |(version, fields)| self.shelve(site, version, fields)))
     }
 
-    pub(crate) async fn change(&self, site: &str, change: ShelfChange) -> Result<()> {
+    pub(crate) async fn change(&self, site: &str, change: CookieChange) -> Result<()> {
         match &self.store {
             _ if change.set.is_empty() && change.remove.is_empty() => {}
-            Some(store) => store.change_shelf(&format!("{site}{}", self.label), &change).await?,
+            Some(store) => store.change_cookies(&format!("{site}{}", self.label), &change).await?,
             None => {
-                let mut fields = self.shelf(site).await?.fields.clone();
+                let mut fields = self.of_site(site).await?.fields.clone();
                 fields.retain(|name, _| !change.remove.contains(name));
                 fields.extend(change.set);
                 self.shelve(site, String::new(), fields);
@@ -116,11 +116,16 @@ impl Jar {
         Ok(())
     }
 
-    /// Adds to `change` what it takes for `shelf` to hold these cookies.
-    pub(crate) fn put(&self, shelf: &Shelf, cookies: impl IntoIterator<Item = Cookie>, change: &mut ShelfChange) {
-        let mut kept = shelf.cookies.0.clone();
+    /// Adds to `change` what it takes for `stored` to hold these cookies.
+    pub(crate) fn put(
+        &self,
+        stored: &SiteCookies,
+        cookies: impl IntoIterator<Item = Cookie>,
+        change: &mut CookieChange,
+    ) {
+        let mut kept = stored.cookies.0.clone();
         for cookie in cookies {
-            let (key, old) = (cookie.key(), shelf.cookies.0.get(&cookie.key()));
+            let (key, old) = (cookie.key(), stored.cookies.0.get(&cookie.key()));
             let cookie = Cookie { created: old.map_or(cookie.created, |old| old.created), ..cookie };
             let is_same = |old: &Cookie| {
                 let ends_alike = old.expires.zip(cookie.expires).is_some_and(|(old, new)| {
@@ -143,7 +148,7 @@ impl Jar {
         live.sort_by_key(|(_, cookie)| std::cmp::Reverse(cookie.created));
         for (key, _) in expired.into_iter().chain(live.into_iter().skip(COOKIES_A_SITE)) {
             change.set.remove(&key);
-            change.remove.extend(shelf.fields.contains_key(&key).then_some(key));
+            change.remove.extend(stored.fields.contains_key(&key).then_some(key));
         }
     }
 

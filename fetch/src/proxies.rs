@@ -5,12 +5,12 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
+use crate::options::ProxyMode;
 use anyhow::{Context, Result};
 use hyper_util::client::proxy::matcher::Matcher;
 use leveret_common::ByHost;
 use leveret_common::Locked;
 use leveret_common::record::{Failure, Reason};
-use leveret_common::settings::ProxyMode;
 use leveret_common::task::{host_of, origin_of};
 use leveret_common::text::without_password;
 use tokio::net::TcpStream;

@@ -5,7 +5,6 @@ use http::header::{HeaderMap, HeaderValue, IF_MODIFIED_SINCE, IF_NONE_MATCH};
 use leveret_common::Result;
 use leveret_common::revisit::Validators;
 use leveret_common::task::{Run, Task};
-use serde::Deserialize;
 
 use super::{Response, Target};
 
@@ -23,25 +22,6 @@ pub struct Request<'a> {
     pub epoch: (Run, u64),
     /// The session has ended more than once while this task was under way, so the task may be what ends it.
     pub may_log_out: bool,
-    pub wishes: Option<&'a Wishes>,
-}
-
-/// What a Scrapy request asks for that a task has no key for.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct Wishes {
-    /// The statuses that are not followed as redirects. 200 stands for a refresh.
-    pub not_followed: Vec<u16>,
-    pub retries: Option<u32>,
-    /// A redirect does not make it a copy of another task.
-    pub is_unfiltered: bool,
-    /// In seconds.
-    pub(crate) timeout: Option<f64>,
-    pub(crate) no_jar: bool,
-    /// The name of a jar of its own.
-    pub(crate) jar: Option<String>,
-    /// Those in its `Cookie` header join the jar.
-    pub(crate) keeps_cookies: bool,
 }
 
 impl Request<'_> {

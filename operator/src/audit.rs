@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use leveret_common::store::{Entry, LedgerKey, TaskState};
+use leveret_common::store::{LedgerEntry, LedgerKey, TaskState};
 use leveret_common::task::Run;
 use leveret_common::text::{counted, thousands};
 use leveret_common::{Crawl, losses};
@@ -52,7 +52,7 @@ impl Audit {
     async fn take(crawl: &Crawl, sources: &[String]) -> Result<Self> {
         let survey = crawl.store.survey().await?;
         let (mut fates, mut failed) = (HashMap::<LedgerKey, Fate>::new(), Vec::new());
-        let note = |entry: Entry| {
+        let note = |entry: LedgerEntry| {
             fates.insert(entry.key, Fate::Claimed(entry.state));
             failed.extend(entry.token.map(|token| (entry.key, token)));
         };

@@ -12,8 +12,9 @@ use leveret_common::fingerprint::Fingerprint;
 use leveret_common::intake::BeginError;
 use leveret_common::orders;
 use leveret_common::progress::{self, Progress};
-use leveret_common::settings::{SettingsFile, SiteOptions, values};
+use leveret_common::settings::{SettingsFile, values};
 use leveret_common::text::{counted, excerpt, nearest};
+use leveret_fetch::SiteOptions;
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 use toml::Spanned;
@@ -71,7 +72,7 @@ enum Work {
     Retry(Filter),
 }
 
-struct Entry {
+struct Scheduled {
     name: String,
     /// The same in every copy of `beat` that has this entry, wherever it stands in the file.
     id: Fingerprint,
@@ -81,7 +82,7 @@ struct Entry {
 }
 
 pub struct Schedule {
-    entries: Vec<Entry>,
+    entries: Vec<Scheduled>,
     site: SiteOptions,
     file: SettingsFile,
 }
@@ -96,7 +97,7 @@ impl Schedule {
         let tables = file.read::<Document>()?.schedule;
         ensure!(!tables.is_empty(), "there is nothing to run; add a [[schedule]] table to leveret.toml");
         let entries =
-            tables.into_iter().map(|table| Entry::new(table, file, options, recrawl)).collect::<Result<_>>()?;
+            tables.into_iter().map(|table| Scheduled::new(table, file, options, recrawl)).collect::<Result<_>>()?;
         let schedule = Self { entries, site: site.clone(), file: file.clone() };
         for entry in &schedule.entries {
             // Another program may write the file before the tick, so this is no error yet.
@@ -141,7 +142,7 @@ impl Schedule {
         Ok(())
     }
 
-    async fn keep(&self, entry: &Entry, crawl: &Crawl, signal: &CancellationToken) -> Result<()> {
+    async fn keep(&self, entry: &Scheduled, crawl: &Crawl, signal: &CancellationToken) -> Result<()> {
         self.take_turn(entry, None, crawl, signal).await?;
         while let Some(tick) = entry.next_after(Utc::now()).filter(|_| !signal.is_cancelled()) {
             info!("{}: the next tick is at {}", entry.name, tick.with_timezone(&entry.zone).to_rfc3339());
@@ -157,7 +158,7 @@ impl Schedule {
     /// Each copy takes the entry's lock in turn. It finishes a tick that another has left open, or fires the one that is `due`.
     async fn take_turn(
         &self,
-        entry: &Entry,
+        entry: &Scheduled,
         due: Option<DateTime<Utc>>,
         crawl: &Crawl,
         signal: &CancellationToken,
@@ -199,7 +200,7 @@ impl Schedule {
         Ok(())
     }
 
-    async fn fire(&self, entry: &Entry, has_begun: bool, crawl: &Crawl, signal: &CancellationToken) -> Result<()> {
+    async fn fire(&self, entry: &Scheduled, has_begun: bool, crawl: &Crawl, signal: &CancellationToken) -> Result<()> {
         let skip = || warn!("{}: the tick is skipped, because the last run is unfinished", entry.name);
         match &entry.work {
             Work::Enqueue(seeds, options, recrawl) => {
@@ -224,7 +225,7 @@ impl Schedule {
     }
 }
 
-impl Entry {
+impl Scheduled {
     fn new(table: Table, file: &SettingsFile, options: &EnqueueOptions, recrawl: &Recrawl) -> Result<Self> {
         let (pattern, at) = (table.cron.get_ref(), table.cron.span());
         let cron: Cron = pattern.parse().map_err(|cause| {
@@ -308,9 +309,9 @@ impl Choice {
 mod tests {
     use super::*;
 
-    fn entry(text: &str) -> Result<Entry> {
+    fn entry(text: &str) -> Result<Scheduled> {
         let file = SettingsFile::from_text("leveret.toml", format!("[[schedule]]\nenqueue = \"seeds.txt\"\n{text}"));
-        Entry::new(
+        Scheduled::new(
             file.read::<Document>()?.schedule.remove(0),
             &file,
             &EnqueueOptions::default(),

@@ -5,23 +5,20 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use clap::value_parser;
-use leveret_common::broker::Publisher;
-use leveret_common::intake::{self, Intake, Offer};
+
+use leveret_common::Crawl;
 use leveret_common::record::{Failure, Reason};
 use leveret_common::settings::values;
-use leveret_common::store::{Feed, FeedKind, Known};
-use leveret_common::task::{Stamp, Task, TaskError, Token};
-use leveret_common::{Crawl, crash};
-use serde::Serialize;
+use leveret_common::store::{Feed, FeedKind};
+use leveret_common::task::{Task, TaskError};
+
 use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 use url::{Url, form_urlencoded};
 
-const BATCH: usize = 1000;
-/// Redis cannot wait for an entry without also removing it, so the key is polled.
-pub(crate) const POLL: Duration = Duration::from_millis(100);
+use crate::drain::{Converted, Drain, Fed, POLL};
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct FeedOptions {
@@ -38,42 +35,21 @@ pub struct FeedOptions {
     idle_timeout: Option<Duration>,
 }
 
-#[derive(Debug, Default, Serialize)]
-pub struct Fed {
-    pub reason: &'static str,
-    pub read: u64,
-    pub enqueued: u64,
-    pub duplicates: u64,
-    pub invalid: u64,
-}
-
 pub async fn feed(options: &FeedOptions, crawl: &Crawl, signal: &CancellationToken) -> Result<Fed> {
-    let (crawl, key, mut fed) = (crawl.patient(), &options.key, Fed { reason: "signal", ..Fed::default() });
-    let name = format!("feed:{key}");
-    let take_turn = || crawl.store.lock(&name, || info!("another process feeds from `{key}`; standing by"));
-    let start = async {
-        tokio::try_join!(crawl.store.check_server(), crawl.broker.declare())?;
-        take_turn().await
-    };
-    let Some(mut lock) = signal.run_until_cancelled(start).await.transpose()? else { return Ok(fed) };
-    info!("feeding from `{key}`");
-    let intake = Intake::new(&crawl, Publisher::start(&crawl.broker), false);
-    let mut busy = Instant::now();
+    let (crawl, mut reason) = (crawl.patient(), "signal");
+    let mut drain = Drain::new(&crawl, crawl.store.clone(), &options.key);
     let feeding = async {
+        tokio::try_join!(crawl.store.check_server(), crawl.broker.declare())?;
+        info!("feeding from `{}`", options.key);
+        let mut busy = Instant::now();
         while !signal.is_cancelled() {
-            if lock.is_lost() {
-                lock = take_turn().await?;
-            }
-            match crawl.store.peek_feed(key, BATCH).await? {
-                Some(batch) => {
-                    move_batch(options, &crawl, &intake, &batch, &mut fed).await?;
-                    busy = Instant::now();
-                }
-                None if options.idle_timeout.is_some_and(|timeout| busy.elapsed() >= timeout) => {
-                    fed.reason = "idle_timeout";
-                    break;
-                }
-                None => tokio::time::sleep(POLL).await,
+            if drain.move_some(|batch| convert(options, batch)).await? {
+                busy = Instant::now();
+            } else if options.idle_timeout.is_some_and(|timeout| busy.elapsed() >= timeout) {
+                reason = "idle_timeout";
+                break;
+            } else {
+                tokio::time::sleep(POLL).await;
             }
         }
         anyhow::Ok(())
@@ -87,12 +63,10 @@ pub async fn feed(options: &FeedOptions, crawl: &Crawl, signal: &CancellationTok
         result = feeding => result,
         () = grace => Ok(()),
     };
-    lock.release().await;
-    result.map(|()| fed)
+    result.map(|()| Fed { reason, ..drain.fed })
 }
 
-/// Entries leave the key only after the broker has confirmed them, as tasks or as dead letters.
-async fn move_batch(options: &FeedOptions, crawl: &Crawl, intake: &Intake, batch: &Feed, fed: &mut Fed) -> Result<()> {
+fn convert(options: &FeedOptions, batch: &Feed) -> Result<Vec<Converted>> {
     let pickles = batch.entries.iter().filter(|entry| is_pickle(entry)).count();
     ensure!(
         pickles == 0 || pickles < batch.entries.len() && batch.kind != FeedKind::SortedSet,
@@ -100,34 +74,17 @@ async fn move_batch(options: &FeedOptions, crawl: &Crawl, intake: &Intake, batch
          finish those, and feed from NAME:start_urls",
         options.key
     );
-    let (run, hold) = intake::join(crawl).await?;
-    let (mut offers, mut rejects) = (Vec::new(), Vec::new());
-    for entry in &batch.entries {
-        match read_entry(entry) {
-            Ok((mut task, url)) => {
-                (task.force, task.priority) =
-                    (!options.dedupe, Some(options.priority).filter(|priority| *priority > 0));
-                let stamp = Stamp::new(crawl.fingerprint(&task, &url), run, Token::random());
-                offers.push(Offer::new(task, &url, stamp, options.priority));
-            }
-            Err(cause) => {
-                warn!("dead letter: an entry of `{}` is no task: {cause}", options.key);
-                rejects.push((entry.clone(), Failure::new(Reason::InvalidTask, cause.to_string())));
-            }
+    let convert = |entry: &Vec<u8>| match read_entry(entry) {
+        Ok((task, url)) => Ok((
+            Task { force: !options.dedupe, priority: Some(options.priority).filter(|priority| *priority > 0), ..task },
+            url,
+        )),
+        Err(cause) => {
+            warn!("dead letter: an entry of `{}` is no task: {cause}", options.key);
+            Err((entry.clone(), Failure::new(Reason::InvalidTask, cause.to_string())))
         }
-    }
-    let (valid, invalid) = (offers.len() as u64, rejects.len() as u64);
-    let mut known =
-        intake.ask(run, &offers.iter().map(|offer| (offer.entry().0, 0)).collect::<Vec<_>>()).await?.into_iter();
-    offers.retain(|_| known.next() == Some(Known::No));
-    let enqueued = intake.send(run, offers).land().await?;
-    intake.reject(rejects).await?;
-    crash::point("fed", "");
-    crawl.store.remove_fed(&options.key, batch).await?;
-    hold.release().await;
-    (fed.read, fed.invalid) = (fed.read + valid + invalid, fed.invalid + invalid);
-    (fed.enqueued, fed.duplicates) = (fed.enqueued + enqueued, fed.duplicates + valid - enqueued);
-    Ok(())
+    };
+    Ok(batch.entries.iter().map(convert).collect())
 }
 
 /// Protocols 2 to 5, which is all that scrapy-redis writes.

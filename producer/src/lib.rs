@@ -5,6 +5,7 @@
 //! - `beat`: on a schedule.
 
 mod beat;
+mod drain;
 mod enqueue;
 mod feed;
 mod recrawl;
@@ -14,7 +15,8 @@ mod spider;
 mod tick;
 
 pub use beat::Schedule;
+pub use drain::Fed;
 pub use enqueue::{Enqueue, EnqueueOptions, Enqueued};
-pub use feed::{Fed, FeedOptions, feed};
+pub use feed::{FeedOptions, feed};
 pub use recrawl::{Recrawl, RecrawlOptions};
 pub use spider::{SpiderFeed, start_of_spider};

@@ -66,16 +66,12 @@ class Crawl:
             if value is not None
         }
         # A variable that is mistyped would be ignored.
-        known = " ".join(self._help(name) for name in ("crawl", "export", "dashboard")) if settings else ""
+        known = subprocess.check_output([command(), "--list-settings"], text=True).split() if settings else []
         for key, value in settings.items():
             if isinstance(value, (list, tuple)):
                 raise TypeError(f"`{key}` is a list; put it in leveret.toml, or give it to the method that takes it")
-            if f"--{key.replace('_', '-')}" not in known.replace("[", " ").split():
-                raise TypeError(f"there is no setting `{key}`; `leveret crawl --help` lists them")
-
-    @staticmethod
-    def _help(name: str) -> str:
-        return subprocess.run([command(), name, "--help"], capture_output=True, text=True).stdout
+            if key not in known:
+                raise TypeError(f"there is no setting `{key}`; `leveret --list-settings` lists them")
 
     def _lines(
         self,

@@ -1,6 +1,6 @@
 //! `leveret crawl`: a producer and a worker in one process.
 
-mod recall;
+mod resume;
 mod work;
 
 use std::sync::Arc;
@@ -20,7 +20,7 @@ use serde_json::json;
 use tokio_util::sync::CancellationToken;
 use tracing::{error, info, warn};
 
-use self::recall::recall;
+use self::resume::resume;
 pub(crate) use self::work::work;
 use self::work::{announce, judge};
 use crate::cli::{Cli, Command, CrawlOptions, Invocation};
@@ -33,7 +33,7 @@ use crate::{on_finish, signals};
 const HEAD_START: Duration = Duration::from_secs(3);
 
 /// What `crawl` or `scrapy` has been asked to do.
-pub(crate) struct Mission {
+pub(crate) struct CrawlCommand {
     pub seeds: Vec<String>,
     pub options: CrawlOptions,
     pub origin: Origin,
@@ -45,7 +45,7 @@ pub(crate) enum Origin {
     /// The options are remembered, so that a bare `crawl` can resume.
     Typed {
         given: Remembered,
-        is_recalled: bool,
+        is_resumed: bool,
     },
     Spider(Option<SpiderFeed>),
 }
@@ -62,26 +62,26 @@ pub(crate) async fn run(
     handler: Option<Arc<dyn Handler>>,
     stop: CancellationToken,
 ) -> Result<bool> {
-    let (Invocation { cli: Cli { command, global, .. }, file, given, .. }, is_recalled) = recall(invocation).await?;
+    let (Invocation { cli: Cli { command, global, .. }, file, given, .. }, is_resumed) = resume(invocation).await?;
     let Command::Crawl { seeds, options } = command else { bail!("this is not `crawl`") };
-    carry_out(Mission { seeds, options, origin: Origin::Typed { given, is_recalled }, global, file }, handler, stop)
+    carry_out(CrawlCommand { seeds, options, origin: Origin::Typed { given, is_resumed }, global, file }, handler, stop)
         .await
 }
 
 pub(crate) async fn carry_out(
-    mission: Mission,
+    command: CrawlCommand,
     handler: Option<Arc<dyn Handler>>,
     stop: CancellationToken,
 ) -> Result<bool> {
-    let Mission {
+    let CrawlCommand {
         seeds,
         options: CrawlOptions { recrawl, again, enqueue, mut worker, site, bounds },
         origin,
         global,
         file,
-    } = mission;
-    let (given, is_recalled, feed) = match origin {
-        Origin::Typed { given, is_recalled } => (Some(given), is_recalled, None),
+    } = command;
+    let (given, is_resumed, feed) = match origin {
+        Origin::Typed { given, is_resumed } => (Some(given), is_resumed, None),
         Origin::Spider(feed) => (None, false, feed),
     };
     let mut job = Enqueue::new(&seeds, &enqueue, &site, &file)?;
@@ -96,10 +96,10 @@ pub(crate) async fn carry_out(
         );
         job = job.recrawling(Recrawl { sources: vec![worker.output.clone()], options: again }).map_err(usage)?;
     }
-    (job.flat, job.shows_progress) = (worker.order != Order::Priority, false);
+    (job.flat, job.shows_progress) = (worker.page.spec.order != Order::Priority, false);
     worker.until_done |= worker.idle_timeout.is_none() && feed.is_none();
     let mut plan = Plan::new(&worker, &site, &global, &file, handler).await.map_err(usage)?;
-    plan.resumes_blindly = seeds.is_empty() && !is_recalled && !recrawls;
+    plan.resumes_blindly = seeds.is_empty() && !is_resumed && !recrawls;
 
     // A new run is remembered before its first seed, and a run that goes on once the fleet has accepted the options.
     let (name, first_options, joined) = (global.name.clone(), given.clone(), plan.joined.clone());
@@ -169,7 +169,7 @@ async fn retry_mended(crawl: &Crawl, has_seeds: bool, allows_private: bool) -> R
 async fn needs_new_run(crawl: &Crawl, plan: &Plan) -> Result<bool> {
     let survey = crawl.store.survey().await?;
     let is_other = survey.fetched + survey.skipped + survey.failed > 0
-        && survey.rules.as_ref().is_some_and(|rules| plan.has_other_spider(rules));
+        && survey.rules.as_ref().is_some_and(|rules| plan.spec.has_other_spider(rules));
     ensure!(
         !is_other || survey.total_open() == 0,
         "this crawl has {} to go for another spider, or one with other arguments; let that finish, erase it with \

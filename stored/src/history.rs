@@ -8,7 +8,7 @@ use leveret_common::revisit::Again;
 use leveret_common::task::{Run, Runs};
 use leveret_common::text::excerpt;
 
-use crate::buckets::Buckets;
+use crate::grouping::Grouping;
 use crate::scan::{Ending, Visit, scan};
 use crate::source::Sources;
 
@@ -21,7 +21,7 @@ pub struct History {
     pub damaged: u64,
     pub(crate) runs: BTreeMap<Run, RunFacts>,
     number: Option<u32>,
-    buckets: Buckets,
+    buckets: Grouping,
 }
 
 #[derive(Default)]
@@ -31,7 +31,7 @@ pub(crate) struct RunFacts {
     pub again: Option<Again>,
 }
 
-pub struct Page<'a> {
+pub struct PageHistory<'a> {
     pub id: Fingerprint,
     /// Each with what was kept of its line.
     pub visits: Vec<(Visit, &'a [u8])>,
@@ -46,7 +46,8 @@ impl History {
     /// `keep` says what else is wanted of each line. A lone crawl needs no `name`, and records that have none pass
     /// under any.
     pub fn gather(sources: &Sources, name: &str, mut keep: impl FnMut(&[u8]) -> Vec<u8>) -> Result<Self> {
-        let (mut buckets, mut crawls) = (Buckets::default(), BTreeMap::<String, (u32, BTreeMap<Run, RunFacts>)>::new());
+        let (mut buckets, mut crawls) =
+            (Grouping::default(), BTreeMap::<String, (u32, BTreeMap<Run, RunFacts>)>::new());
         let mut packed = Vec::new();
         let damaged = scan(sources, |head, line| {
             let next = crawls.len() as u32;
@@ -94,9 +95,9 @@ impl History {
         self.runs.range(..=run).rev().find(|(_, facts)| facts.again.is_none()).map_or(Run::default(), |(run, _)| *run)
     }
 
-    pub fn each(&self, mut visit: impl FnMut(&Page) -> Result<()>) -> Result<()> {
+    pub fn each(&self, mut visit: impl FnMut(&PageHistory) -> Result<()>) -> Result<()> {
         self.buckets.each(|id, entries| {
-            let mut page = Page { id, visits: Vec::with_capacity(entries.len()), attached: Vec::new() };
+            let mut page = PageHistory { id, visits: Vec::with_capacity(entries.len()), attached: Vec::new() };
             for (number, mut rest) in entries.iter().filter_map(|entry| entry.split_first_chunk()) {
                 match u32::from_ne_bytes(*number) {
                     ATTACHED => page.attached.push(rest),
@@ -111,7 +112,7 @@ impl History {
     }
 }
 
-impl Page<'_> {
+impl PageHistory<'_> {
     /// The newest first.
     pub fn between(&self, first: Run, last: Run) -> impl Iterator<Item = &Visit> {
         self.visits.iter().rev().map(|(visit, _)| visit).filter(move |visit| (first..=last).contains(&visit.run))

@@ -25,8 +25,13 @@ impl RecordedTask {
     /// The task as far as the record has it, which is enough to read its page again.
     pub fn into_task(self, id: Fingerprint, run: Run) -> Option<(Task, Url)> {
         let Self { url, parent, depth, label, meta, revisit } = self;
-        let task =
-            Task { label, meta: meta.filter(|meta| meta.get() != "{}"), render: revisit.render, ..Task::new(url) };
+        let task = Task {
+            label,
+            meta: meta.filter(|meta| meta.get() != "{}"),
+            render: revisit.render,
+            options: revisit.options.clone(),
+            ..Task::new(url)
+        };
         let url = task.check().ok()?;
         // Records of version 1 may lack the seed's host, and the parent's is the nearest to that.
         let of_parent =

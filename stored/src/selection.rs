@@ -11,7 +11,7 @@ use leveret_common::task::{Run, Runs};
 use leveret_common::text::counted;
 use serde_json::value::{RawValue, to_raw_value};
 
-use crate::history::{History, Page};
+use crate::history::{History, PageHistory};
 use crate::scan::{Ending, Visit};
 use crate::source::{Place, Sources};
 
@@ -52,7 +52,7 @@ pub struct Selection {
 }
 
 /// A page that a recrawl has left out, or could not get for the moment, is as it last was.
-fn carried<'p>(page: &'p Page, start: Run, run: Run, again: Again) -> Option<&'p Visit> {
+fn carried<'p>(page: &'p PageHistory, start: Run, run: Run, again: Again) -> Option<&'p Visit> {
     let newest = page.between(start, run).next()?;
     // Only its parent's link brings such a page back, and so that link has gone.
     let is_unlinked = newest.needs_its_link && newest.run < run && again == Again::All;

@@ -5,10 +5,10 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
+use crate::Bucket;
 use anyhow::{Context, Result};
 use flate2::bufread::MultiGzDecoder;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use leveret_common::net::Bucket;
 use leveret_common::text::printable;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;

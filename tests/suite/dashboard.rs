@@ -105,7 +105,7 @@ fn metrics_pass_promtool_and_health_follows_the_services() {
     ] {
         assert!(metrics.contains(line), "{line}\n{metrics}");
     }
-    rig.kill(leveret_common::services::Program::Redis);
+    rig.kill(leveret::services::Program::Redis);
     until("it is unhealthy", || http(port, "GET /healthz", "").0 == 503);
     rig.restart();
     until("it is healthy", || http(port, "GET /healthz", "").0 == 200);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use leveret_common::services::Program;
+use leveret::services::Program;
 use rustix::process::Signal;
 use serde_json::json;
 

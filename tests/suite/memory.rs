@@ -255,7 +255,7 @@ fn long_crawl_of_two_million_pages_on_a_broker_that_holds_a_quarter() {
     rig.ok("enqueue seeds.txt");
     let limit = rig.rabbitmqctl(&["eval", "vm_memory_monitor:get_process_memory()."]).trim().to_owned();
     rig.ok("reset --yes");
-    rig.kill(leveret_common::services::Program::Broker);
+    rig.kill(leveret::services::Program::Broker);
     rig.write(
         "services/rabbitmq.local.conf",
         format!("raft.wal_max_size_bytes = 16000000\nvm_memory_high_watermark.absolute = {limit}"),

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use leveret_common::services::{Program, Services};
+use leveret::services::{Program, Services};
 
 use crate::support::*;
 

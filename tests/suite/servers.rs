@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use leveret_common::services::Program;
+use leveret::services::Program;
 
 use crate::support::cluster::Cluster;
 use crate::support::*;

@@ -1,28 +1,20 @@
 //! A task that a page gave: a link that a rule chose, or whatever the user's parser asked for.
 
-use leveret_common::fingerprint::Fingerprint;
 use leveret_common::task::Task;
 use url::Url;
 
-use crate::page::{Link, Repeat};
+use leveret_extract::page::{Link, Repeat};
 
 pub(crate) struct Found {
     pub url: Url,
     /// Its `url` may be empty, and is filled in if the link is new.
     pub task: Task,
-    /// Tells it from other tasks for the same request.
-    pub key: Option<String>,
 }
 
 impl Found {
     /// About what a link with so much text takes on its way to the broker.
     pub(crate) fn memory_for(text_bytes: usize) -> u64 {
         1024 + 3 * text_bytes as u64
-    }
-
-    pub(crate) fn id(&self, ignored: &[String]) -> Fingerprint {
-        let id = self.task.fingerprint(&self.url, ignored);
-        self.key.as_ref().map_or(id, |key| Fingerprint::digest(&[&id.0, key.as_bytes()]))
     }
 
     pub(crate) fn memory(&self) -> u64 {
@@ -40,6 +32,6 @@ impl Found {
                 (task.method, task.body) = (page.method.clone(), body);
             }
         }
-        Self { url, task, key: None }
+        Self { url, task }
     }
 }

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use leveret_common::record::{Outcome, Reason};
 use leveret_common::store::{Claim, Claimant, Lettered, SlotWanted, TOP_LINE, Verdict};
-use leveret_common::task::{FEED_LABEL, Render, Run, START_LABEL, Stamp, Task, Token, host_of, route_of};
+use leveret_common::task::{Render, Run, Stamp, Task, Token, host_of, route_of};
 use leveret_common::text::{printable, without_password};
-use leveret_fetch::{Response, Target, Wishes};
+use leveret_fetch::{Response, Target};
 use url::Url;
 
-use crate::options::Order;
+use crate::spec::Order;
 
 /// A wait queue is a few milliseconds late or early, and a second trip for that would cost a whole second.
 const DUE_SLACK: u64 = 100;
@@ -29,8 +29,7 @@ pub(crate) struct Job {
     pub has_sent: bool,
     /// The time that this attempt's requests took.
     pub elapsed: Duration,
-    /// Only a spider's task has these. It also keeps the answer that failed it, for the spider to see.
-    pub wishes: Option<Box<Wishes>>,
+    /// The answer that has failed it, for a parser that is told of failures.
     pub refusal: Option<Box<Response>>,
     /// It has failed after its record was written.
     pub has_record: bool,
@@ -79,7 +78,7 @@ impl Job {
             cannot_park: false,
             has_sent,
             elapsed: Duration::ZERO,
-            wishes: None,
+
             refusal: None,
             has_record: false,
             home,
@@ -122,23 +121,8 @@ impl Job {
         self.target.restart();
     }
 
-    pub(crate) fn read_wishes(&mut self) {
-        #[derive(Default, serde::Deserialize)]
-        struct Meta {
-            #[serde(rename = "_request")]
-            wishes: Wishes,
-        }
-        let meta: Option<Meta> = self.task.meta.as_ref().and_then(|meta| serde_json::from_str(meta.get()).ok());
-        self.wishes = Some(meta.unwrap_or_default().wishes.into());
-    }
-
-    pub(crate) fn follows(&self, status: u16) -> bool {
-        !self.wishes.as_ref().is_some_and(|wishes| wishes.not_followed.contains(&status))
-    }
-
-    /// It stands for no page, and the tasks that it gives are a spider's seeds.
-    pub(crate) fn is_prelude(&self) -> bool {
-        self.wishes.is_some() && !self.target.url.has_host() && [START_LABEL, FEED_LABEL].contains(&&*self.task.label)
+    pub(crate) fn follows_redirects(&self) -> bool {
+        self.task.options.redirects != Some(false)
     }
 
     /// What a browser would show. It keeps a fragment through redirects.

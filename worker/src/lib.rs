@@ -6,8 +6,8 @@
 //! - The steps: `visit` gets the page, with `robots`; `render` runs its scripts; `scrape` reads it; `links` and
 //!   `output` make the results safe.
 //!   `job` is the task as they see it, `stop` is how they end it early, and `policy` says what is tried again.
-//! - The tools, which know nothing of queues: the crate `fetch`, `gate`, `page`, `rules`, `handler` and `found`.
-//! - The base: `options`, `stats`, `notebook`, `cpu`, `memory`, `control` and `warnings`.
+//! - The tools, which know nothing of queues: the crates `fetch` and `extract`, `gate`, `handler` and `found`.
+//! - The base: `spec`, `options`, `stats`, `run_stats`, `cpu`, `memory`, `control` and `warnings`.
 
 mod checkup;
 mod control;
@@ -18,20 +18,20 @@ mod handler;
 mod job;
 mod links;
 mod memory;
-mod notebook;
 mod options;
 mod output;
-mod page;
+mod run_stats;
+
 mod plan;
 mod policy;
 mod process;
 mod render;
 mod replay;
 mod robots;
-mod rules;
 mod scrape;
 #[cfg(test)]
 mod shared_data;
+mod spec;
 mod stats;
 mod stop;
 mod task;
@@ -42,8 +42,9 @@ mod warnings;
 pub use checkup::checkup;
 pub use control::ExitReason;
 pub use handler::{Handler, HandlerError, Link, Page, Scraped, describe_spider};
-pub use options::{Order, PageOptions, WorkerOptions};
+pub use options::{PageOptions, WorkerOptions};
 pub use plan::Plan;
 pub use process::{Exit, run};
 pub use replay::{Replay, ReplayOptions, Replayed};
+pub use spec::{Order, Spec};
 pub use trial::{Probe, Trial, Trier};

@@ -1,4 +1,4 @@
-//! The worker's options, with their defaults.
+//! A worker's own options. Those that decide what a crawl gives are in the `Spec`.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -6,41 +6,8 @@ use std::time::Duration;
 use clap::{ValueEnum, value_parser};
 use leveret_common::settings::values;
 use leveret_common::store::LimitBy;
-use leveret_common::task::MAX_PRIORITY;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum Order {
-    /// Larger priorities first
-    Priority,
-    /// As found: breadth first
-    Fifo,
-    /// The latest generation of links first: depth first
-    Lifo,
-}
-
-impl Order {
-    /// The queue that a task belongs in. Higher ones are taken first.
-    pub fn level(self, priority: Option<u8>, depth: u32) -> u8 {
-        match self {
-            Self::Priority => priority.unwrap_or(0),
-            Self::Fifo => 0,
-            Self::Lifo => depth.min(MAX_PRIORITY.into()) as u8,
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub(crate) enum Save {
-    Body,
-    Text,
-    Markdown,
-    Article,
-    Structured,
-    Links,
-    Headers,
-    Screenshot,
-    None,
-}
+use crate::spec::Spec;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Compression {
@@ -53,27 +20,9 @@ pub(crate) enum Compression {
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Fetching and reading pages")]
 pub struct PageOptions {
-    /// What a record holds besides its items [default: body, or none with extract rules]
-    #[arg(long, value_delimiter = ',', value_name = "PART")]
-    pub(crate) save: Vec<Save>,
-    /// Follow links on the seed's host; follow rules imply it
-    #[arg(long)]
-    pub(crate) follow: bool,
-    /// Follow no links from pages this many links away from a seed
-    #[arg(long, value_name = "N")]
-    pub(crate) max_depth: Option<u32>,
-    /// Follow at most this many links of one page
-    #[arg(long, default_value_t = 10_000, value_name = "N")]
-    pub(crate) max_links: usize,
-    /// Follow links that a page or a header marks as nofollow
-    #[arg(long)]
-    pub(crate) ignore_nofollow: bool,
-    /// Follow links that look like a trap: very long ones, and those whose path or query repeats itself
-    #[arg(long)]
-    pub(crate) ignore_traps: bool,
-    /// Skip a linked page whose rel=canonical names a page that the crawl has
-    #[arg(long)]
-    pub(crate) canonical: bool,
+    #[command(flatten)]
+    pub spec: Spec,
+
     /// The processor time that the rules may take over one page
     #[arg(long, default_value = "10s", value_name = "TIME", value_parser = values::some_time)]
     pub(crate) page_timeout: Duration,
@@ -83,12 +32,6 @@ pub struct PageOptions {
     /// The most decoded bytes of one response
     #[arg(long, default_value = "32MiB", value_name = "SIZE", value_parser = values::size)]
     pub(crate) max_body: u64,
-    /// The most redirects of one task
-    #[arg(long, default_value_t = 10, value_name = "N", value_parser = value_parser!(u32).range(..=100))]
-    pub(crate) max_redirects: u32,
-    /// Do not fetch or obey robots.txt
-    #[arg(long)]
-    pub(crate) ignore_robots: bool,
     /// Your own parser: a command that reads a page as one JSON line, and answers with one
     #[arg(long, value_name = "CMD")]
     pub(crate) exec: Option<String>,
@@ -104,11 +47,9 @@ pub struct PageOptions {
     #[arg(long, value_name = "PATH")]
     pub(crate) interpreter: Option<PathBuf>,
 
-    /// For `leveret scrapy`: how the spider is started, and what tells it from other spiders.
+    /// For `leveret scrapy`: how the spider is started.
     #[arg(skip)]
     pub spider: Option<String>,
-    #[arg(skip)]
-    pub spider_name: Option<String>,
 
     /// Copies of the parser to run [default: the number of cores]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
@@ -154,9 +95,6 @@ pub struct WorkerOptions {
     /// After this long with nothing but failures, a host's tasks are dead-lettered
     #[arg(long, default_value = "10m", value_name = "TIME", value_parser = values::some_time)]
     pub(crate) host_give_up: Duration,
-    /// Follow links to at most this many pages of one host in a run
-    #[arg(long, value_name = "PAGES")]
-    pub(crate) host_budget: Option<u64>,
     /// Tries after the first
     #[arg(long, default_value_t = 4, value_name = "N")]
     pub(crate) retries: u32,
@@ -169,9 +107,6 @@ pub struct WorkerOptions {
     /// The longest Retry-After that is honoured in full
     #[arg(long, default_value = "1h", value_name = "TIME", value_parser = values::duration)]
     pub(crate) max_retry_after: Duration,
-    /// The order of the crawl
-    #[arg(long, default_value = "priority")]
-    pub order: Order,
     /// Exit when the crawl has finished
     #[arg(long)]
     pub until_done: bool,

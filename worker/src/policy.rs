@@ -19,8 +19,7 @@ fn may_pass(reason: Reason, also: &[u16]) -> bool {
 
 /// `None` when the task is not to be tried again. The delay doubles, with up to half as much again as jitter.
 pub(crate) fn retry_delay(options: &WorkerOptions, reason: Reason, retry: Retry, job: &Job) -> Option<Duration> {
-    let (attempts, retries) =
-        (job.attempts(), job.wishes.as_ref().and_then(|wishes| wishes.retries).unwrap_or(options.retries));
+    let (attempts, retries) = (job.attempts(), job.task.options.retries.unwrap_or(options.retries));
     let at_least = match retry {
         Retry::Always(at_least) => at_least,
         Retry::ByReason(at_least) if may_pass(reason, &options.retry_status) => at_least,

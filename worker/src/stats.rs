@@ -12,7 +12,7 @@ use leveret_common::retry::Service;
 use leveret_common::store::LATENCY_BOUNDS;
 use tokio::sync::Notify;
 
-use crate::notebook::Notebook;
+use crate::run_stats::RunStats;
 
 /// Longer than a task waits before it meets the same obstacle again.
 const OBSTACLE_TIME: Duration = Duration::from_secs(8);
@@ -30,7 +30,7 @@ pub(crate) struct Stats {
     pub retries: AtomicU64,
     pub items: AtomicU64,
     pub unchanged: AtomicU64,
-    pub notebook: Notebook,
+    pub run: RunStats,
     outcomes: [AtomicU64; 3],
     recent: Mutex<Recent>,
     obstacle: Mutex<Option<(Instant, String)>>,

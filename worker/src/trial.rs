@@ -10,8 +10,9 @@ use chrono::Utc;
 use http::header::{CONTENT_TYPE, HeaderValue};
 use leveret_browser::NOT_INSTALLED;
 use leveret_common::record::Outcome;
-use leveret_common::settings::{Global, SettingsFile, SiteOptions};
+use leveret_common::settings::{Global, SettingsFile};
 use leveret_common::task::{Render, Run, Stamp, Task, Token};
+use leveret_fetch::SiteOptions;
 use leveret_fetch::{Fetcher, HostTables, Purpose, Request, Response};
 use serde_json::{Value, json};
 use tracing::warn;
@@ -20,12 +21,12 @@ use crate::found::Found;
 use crate::handler::Handler;
 use crate::job::Job;
 use crate::options::PageOptions;
-use crate::page::Notes;
 use crate::render::{Outside, Renderer};
 use crate::robots::{self, Robots};
-use crate::rules::Rules;
 use crate::scrape::{Fetched, Findings, Rendering, Requested, Scraper};
 use crate::stop::Stop;
+use leveret_extract::page::Notes;
+use leveret_extract::rules::Rules;
 
 pub struct Trial {
     pub record: Value,
@@ -71,7 +72,7 @@ impl Trier {
         let fetcher = Fetcher::new(site, HostTables::load(file)?, options.max_body)?;
         let rules = match probe.select.as_ref().or(probe.xpath.as_ref()) {
             Some(selector) => Rules::selecting(file, selector, probe.xpath.is_some())?,
-            None => Rules::load(file, options.follow)?,
+            None => Rules::load(file, options.spec.follow)?,
         };
         let scraper = Scraper::new(options, rules, None, handler).await?.explaining();
         let renderer =
@@ -148,7 +149,7 @@ impl Trier {
     async fn fetch(&self, job: &mut Job) -> Result<Response, Stop> {
         loop {
             self.fetcher.check(&job.target.url).map_err(Stop::for_good)?;
-            if job.target.url.has_host() && !self.options.ignore_robots {
+            if job.target.url.has_host() && !self.options.spec.ignore_robots {
                 let key = robots::key(&self.fetcher, &job.task, &job.target.url);
                 if !robots::fetch(&mut &self.fetcher, &self.fetcher, &key, &job.target, None)
                     .await?
@@ -157,7 +158,7 @@ impl Trier {
                     return Err(Stop::Skipped(robots::disallowed(&job.target.url)));
                 }
             }
-            self.fetcher.spares(&job.target.url).map_or(Ok(()), |why| Err(Stop::Skipped(why)))?;
+            self.fetcher.must_not_visit(&job.target.url).map_or(Ok(()), |why| Err(Stop::Skipped(why)))?;
             job.has_sent = true;
             let request = self.fetcher.prepare(&job.task, &job.target, Purpose::Page);
             let mut response = self.fetcher.get_waiting(&request).await?;
@@ -165,10 +166,15 @@ impl Trier {
             job.elapsed += response.took;
             if response.is_success() {
                 response.decode(self.fetcher.cap(Purpose::Page))?;
-                let most = self.options.max_redirects;
-                let Some(next) = response.refresh(&job.target.url).filter(|_| most > 0) else { return Ok(response) };
+                let most = self.options.spec.max_redirects;
+                let Some(next) = response.refresh(&job.target.url).filter(|_| most > 0 && job.follows_redirects())
+                else {
+                    return Ok(response);
+                };
                 job.target.move_to(next, &job.task, &response, most).map_err(Stop::for_good)?;
-            } else if !job.target.follow(&job.task, &response, self.options.max_redirects).map_err(Stop::for_good)? {
+            } else if !job.follows_redirects()
+                || !job.target.follow(&job.task, &response, self.options.spec.max_redirects).map_err(Stop::for_good)?
+            {
                 return Err(Stop::for_good(response.failure()));
             }
         }

@@ -11,7 +11,7 @@ use lapin::uri::{AMQPScheme, AMQPUri};
 use lapin::{Channel, Connection, ConnectionProperties, ErrorKind};
 use tokio::time::timeout;
 
-use crate::net::{ServiceTls, WANTS_CERTIFICATE, find_cause, wants_certificate};
+use crate::tls::{ServiceTls, WANTS_CERTIFICATE, find_cause, wants_certificate};
 use crate::{Error, Locked, Result};
 
 const CONNECT_TIME: Duration = Duration::from_secs(5);

@@ -21,9 +21,9 @@ pub use publisher::{Message, Publisher};
 pub use subscription::{Delivery, LOOK_STEP, Subscription};
 pub use topology::{Depth, Depths, Queue, Route, WAITS, wait_queue};
 
-use crate::net::ServiceTls;
 use crate::retry::{Patience, Service, patiently};
 use crate::text::without_password;
+use crate::tls::ServiceTls;
 use crate::{Error, Result};
 
 /// Heartbeats find a silent connection, or a frozen worker, after two or three of these seconds.
@@ -48,7 +48,7 @@ struct Inner {
 }
 
 impl Broker {
-    pub(crate) fn new(urls: &str, name: &str, tls: ServiceTls) -> anyhow::Result<Self> {
+    pub fn new(urls: &str, name: &str, tls: ServiceTls) -> anyhow::Result<Self> {
         let nodes = split_nodes(urls).iter().map(|url| parse_node(url)).collect::<anyhow::Result<_>>()?;
         let prefix = if name.is_empty() { String::new() } else { format!("{name}.") };
         let inner = Inner { nodes, preferred: AtomicUsize::new(0), tls, prefix, control: Mutex::default() };

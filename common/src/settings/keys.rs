@@ -56,9 +56,8 @@ impl SettingsFile {
         keys.filter(|key| TYPED_ONLY.contains(&key.get_ref().as_str())).map(say).collect()
     }
 
-    /// Gives the options of `command` and of its subcommands their defaults from this file. Those in `above`, as they
-    /// would be typed, go before the file's.
-    pub fn apply(&self, command: Command, above: &BTreeMap<String, Vec<String>>) -> Result<Command> {
+    /// Gives the options of `command` and of its subcommands their defaults from this file, and their variables.
+    pub fn apply(&self, command: Command) -> Result<Command> {
         let mut options = BTreeMap::new();
         collect(&command, &mut options);
         self.check_keys(&[], &options.keys().map(String::as_str).chain(TABLES).collect::<Vec<_>>())?;
@@ -80,9 +79,16 @@ impl SettingsFile {
                 _ => return Err(self.error_at(key.span(), format!("`{name}` takes a value or a list, not a table"))),
             }
         }
-        defaults.extend(above.clone());
+
         Ok(with_defaults(command, &defaults))
     }
+}
+
+/// The keys that the file and the variables may set.
+pub fn keys_of(command: &Command) -> Vec<String> {
+    let mut options = BTreeMap::new();
+    collect(command, &mut options);
+    options.into_keys().filter(|key| !TYPED_ONLY.contains(&key.as_str())).collect()
 }
 
 /// A line that is added at the end of the file belongs to the last table. No table has a key with `_` of an option's.
@@ -142,6 +148,20 @@ fn is_flag(option: &Arg) -> bool {
     matches!(option.get_action(), ArgAction::SetTrue)
 }
 
+/// Lets the command line say `--flag=false` to a flag that is on elsewhere.
+pub fn switchable(option: Arg) -> Arg {
+    if !is_flag(&option) {
+        return option;
+    }
+    option
+        .action(ArgAction::Set)
+        .num_args(0..=1)
+        .require_equals(true)
+        .default_missing_value("true")
+        .default_value("false")
+        .required(false)
+}
+
 fn with_defaults(command: Command, defaults: &BTreeMap<String, Vec<String>>) -> Command {
     // These keys are for exports and for a crawl's results, which must not be overwritten.
     let foreign: &[&str] = match command.get_name() {
@@ -156,10 +176,8 @@ fn with_defaults(command: Command, defaults: &BTreeMap<String, Vec<String>>) -> 
             return option;
         };
         let variable = format!("LEVERET_{}", key.to_uppercase());
-        if is_flag(&option) && (defaults.contains_key(&key) || std::env::var_os(&variable).is_some()) {
-            // The command line must be able to say `--flag=false` to a flag that is on elsewhere.
-            option = option.action(ArgAction::Set).num_args(0..=1).require_equals(true).default_missing_value("true");
-            option = option.default_value("false").required(false);
+        if defaults.contains_key(&key) || std::env::var_os(&variable).is_some() {
+            option = switchable(option);
         }
         if option.get_env().is_none() {
             option = option.env(variable).hide_env(true);

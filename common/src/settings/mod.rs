@@ -2,14 +2,13 @@
 
 mod file;
 mod keys;
-mod site;
 pub mod values;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 pub use file::SettingsFile;
-pub use site::{ProxyMode, SiteOptions};
+pub use keys::{keys_of, switchable};
 
 /// The options that say which crawl is meant, and where it lives.
 #[derive(Clone, Debug, clap::Args)]

@@ -12,7 +12,7 @@ use redis::{
 };
 
 use super::cluster;
-use crate::net::ServiceTls;
+use crate::tls::ServiceTls;
 
 const CONNECT_TIME: Duration = Duration::from_secs(3);
 const ANSWER_TIME: Duration = Duration::from_secs(5);

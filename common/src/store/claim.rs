@@ -82,7 +82,7 @@ pub enum RobotsState {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Answer {
-    /// The round had no grants left.
+    /// The round had no starts left.
     Later,
     /// The lease, and a slot after `delay`. With `robots`, the slot is for fetching robots.txt.
     Go {
@@ -112,7 +112,7 @@ pub enum Answer {
     Crashed,
     /// The lease, for a task whose host has been given up on.
     GivenUp(Reason),
-    /// The fleet has the robots.txt. For a task that has not started, this uses up a grant.
+    /// The fleet has the robots.txt. For a task that has not started, this uses up a start.
     RobotsKnown,
 }
 

@@ -10,8 +10,8 @@ use tokio::sync::Mutex;
 
 use super::address::Address;
 use super::script::LEDGER_FORMAT;
-use crate::net::{ServiceTls, WANTS_CERTIFICATE, find_cause, wants_certificate};
 use crate::retry::Service;
+use crate::tls::{ServiceTls, WANTS_CERTIFICATE, find_cause, wants_certificate};
 use crate::{Error, Result};
 
 /// A master that Sentinel has replaced goes on taking writes for a while, and they are lost.

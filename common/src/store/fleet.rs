@@ -36,7 +36,7 @@ pub struct Report {
     /// The hosts that it has asked most lately, with requests a second.
     pub busiest: Vec<(String, f64)>,
     pub uptime_s: u64,
-    /// It takes pages that need one.
+    /// It has a browser.
     #[serde(default)]
     pub browser: bool,
     /// What holds it up, each with its remedy.
@@ -120,7 +120,7 @@ pub struct Join<'a> {
     /// The worker's rules are to replace those of the live fleet.
     pub change: bool,
     /// It has a depth limit.
-    pub revisit: bool,
+    pub has_max_depth: bool,
 }
 
 #[derive(Deserialize)]

@@ -8,8 +8,9 @@ use super::Store;
 use super::script::script;
 use crate::ByHost;
 use crate::Result;
-use crate::settings::SiteOptions;
 use crate::task::{Render, Run};
+
+pub const DEFAULT_HOST_RATE: f64 = 4.0;
 
 /// Zero is no limit.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -63,7 +64,7 @@ impl Limits {
     pub fn of(&self, host: &str) -> Limit {
         let own = self.own(host);
         Limit {
-            rate: own.rate.or(self.all.rate).unwrap_or(SiteOptions::DEFAULT_HOST_RATE),
+            rate: own.rate.or(self.all.rate).unwrap_or(DEFAULT_HOST_RATE),
             concurrency: own.concurrency.or(self.all.concurrency).unwrap_or(4),
         }
     }

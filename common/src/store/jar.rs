@@ -1,4 +1,4 @@
-//! The fleet's cookie jar: for each site a shelf of fields, with a version that changes whenever one of them does.
+//! The fleet's cookie jar: for each site a hash of fields, with a version that changes whenever one of them does.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use super::script::script;
 use crate::Result;
 
 #[derive(Default, Serialize)]
-pub struct ShelfChange {
+pub struct CookieChange {
     /// Nothing is changed unless this field has this value, or is missing where that is empty.
     pub only_if: Option<(String, String)>,
     pub set: BTreeMap<String, String>,
@@ -18,8 +18,8 @@ pub struct ShelfChange {
 }
 
 impl Store {
-    /// The version and the fields, unless the version is still `known`. That of an empty shelf is empty.
-    pub async fn shelf(&self, site: &str, known: &str) -> Result<Option<(String, BTreeMap<String, String>)>> {
+    /// The version and the fields, unless the version is still `known`. A site with no fields has an empty version.
+    pub async fn of_site(&self, site: &str, known: &str) -> Result<Option<(String, BTreeMap<String, String>)>> {
         let key = self.key(&format!("jar:{site}")).await?;
         if self.query::<Option<String>>(redis::cmd("HGET").arg(&key).arg("version")).await?.unwrap_or_default() == known
         {
@@ -29,8 +29,8 @@ impl Store {
         Ok(Some((fields.remove("version").unwrap_or_default(), fields)))
     }
 
-    pub async fn change_shelf(&self, site: &str, change: &ShelfChange) -> Result<()> {
-        self.run(script!("change_shelf"), json!({ "site": site, "change": change, "version": crate::unique_name() }))
+    pub async fn change_cookies(&self, site: &str, change: &CookieChange) -> Result<()> {
+        self.run(script!("change_cookies"), json!({ "site": site, "change": change, "version": crate::unique_name() }))
             .await
     }
 }

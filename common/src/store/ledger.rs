@@ -100,7 +100,7 @@ pub struct Standing {
 }
 
 /// What the ledger holds of one task.
-pub struct Entry {
+pub struct LedgerEntry {
     pub key: LedgerKey,
     pub state: TaskState,
     /// The copy that failed.
@@ -159,15 +159,21 @@ impl Store {
         Ok(run)
     }
 
-    /// With `revisit`, a task counts as unknown when its depth is less than the ledger's.
-    pub(crate) async fn known(&self, run: Run, revisit: bool, entries: &[(LedgerKey, u32)]) -> Result<Knowledge> {
+    /// With `has_max_depth`, a task counts as unknown when its depth is less than the ledger's.
+    pub(crate) async fn known(&self, run: Run, has_max_depth: bool, entries: &[(LedgerKey, u32)]) -> Result<Knowledge> {
         let script = script!("ledger", "unknown"; runs_when_full);
         let tasks = Rows::of(entries.iter().map(|&(key, depth)| Asked { key, depth }))?;
-        self.run_on(script, json!({ "run": run, "revisit": revisit }), &[tasks]).await
+        self.run_on(script, json!({ "run": run, "has_max_depth": has_max_depth }), &[tasks]).await
     }
 
-    pub(crate) async fn mark_queued(&self, run: Run, revisit: bool, packed: bool, marks: Vec<Mark<'_>>) -> Result<()> {
-        let input = json!({ "run": run, "revisit": revisit, "packed": packed });
+    pub(crate) async fn mark_queued(
+        &self,
+        run: Run,
+        has_max_depth: bool,
+        packed: bool,
+        marks: Vec<Mark<'_>>,
+    ) -> Result<()> {
+        let input = json!({ "run": run, "has_max_depth": has_max_depth, "packed": packed });
         self.run_on(script!("ledger", "mark_queued"), input, &[Rows::of(marks)?]).await
     }
 
@@ -178,7 +184,7 @@ impl Store {
     }
 
     /// Goes through every task of `run`.
-    pub async fn each_entry(&self, run: Run, mut visit: impl FnMut(Entry)) -> Result<()> {
+    pub async fn each_entry(&self, run: Run, mut visit: impl FnMut(LedgerEntry)) -> Result<()> {
         #[derive(Deserialize)]
         struct Raw(String, TaskState, #[serde(default)] String);
 
@@ -188,7 +194,7 @@ impl Store {
                 self.run::<Vec<Raw>>(script!("ledger", "entries"; runs_when_full), input).await?
             {
                 let key = LedgerKey(key.as_bytes().try_into().map_err(disagreement)?);
-                visit(Entry { key, state, token: token.parse().ok().map(Token) });
+                visit(LedgerEntry { key, state, token: token.parse().ok().map(Token) });
             }
         }
         Ok(())

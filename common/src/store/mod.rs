@@ -40,10 +40,10 @@ pub(crate) use failures::Why;
 pub use failures::{FailedAttempt, HISTORY_DAYS, Lettered};
 pub use feed::{Feed, FeedKind};
 pub use fleet::{Beat, Join, Joined, LATENCY_BOUNDS, Orders, Recall, Report, Survey};
-pub use hosts::{HostLimits, HostState, Limit, LimitBy, Limits};
-pub use jar::ShelfChange;
+pub use hosts::{DEFAULT_HOST_RATE, HostLimits, HostState, Limit, LimitBy, Limits};
+pub use jar::CookieChange;
 pub(crate) use ledger::Mark;
-pub use ledger::{Edit, Edited, Entry, Known, LedgerKey, Standing, TaskState};
+pub use ledger::{Edit, Edited, Known, LedgerEntry, LedgerKey, Standing, TaskState};
 pub use lock::Hold;
 pub use notes::RunNotes;
 pub use orders::Order;
@@ -53,8 +53,8 @@ pub use sample::Sampled;
 use script::{Rows, Script, disagreement};
 
 use crate::Result;
-use crate::net::ServiceTls;
 use crate::retry::{Patience, Service, patiently};
+use crate::tls::ServiceTls;
 
 #[derive(Clone)]
 pub struct Store {

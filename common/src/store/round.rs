@@ -19,9 +19,9 @@ pub struct Round<'a> {
     pub lease_time: Duration,
     pub run: Run,
     /// The most leases to hand out.
-    pub grants: usize,
+    pub starts: usize,
     pub give_up: Duration,
-    pub revisit: bool,
+    pub has_max_depth: bool,
     pub hosts: Vec<HostRound>,
     pub releases: Vec<Release>,
     pub verdicts: Vec<Verdict>,

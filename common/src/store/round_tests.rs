@@ -27,7 +27,7 @@ fn round<'a>(holder: &str, number: u64, claims: &'a [Claim]) -> Round<'a> {
     let host =
         HostRound { name: "host".into(), limit: Limit { rate: 0.0, concurrency: 2 }, holding: 0, reports: vec![] };
     let (holder, lease_time, claims) = (holder.to_owned(), Duration::from_secs(600), claims.iter().collect());
-    Round { holder, number, lease_time, run: Run(1), grants: 9, hosts: vec![host], claims, ..Round::default() }
+    Round { holder, number, lease_time, run: Run(1), starts: 9, hosts: vec![host], claims, ..Round::default() }
 }
 
 impl TestRedis {
@@ -51,7 +51,7 @@ impl TestRedis {
 #[test]
 fn a_lease_comes_only_with_a_slot_and_a_grant() {
     let (redis, claims) = (TestRedis::start(), ["a", "b", "c"].map(|name| claim(name, 1)));
-    assert_eq!(redis.send(Round { grants: 1, ..round("one", 1, &claims[..2]) }).unwrap(), [GO, Answer::Later]);
+    assert_eq!(redis.send(Round { starts: 1, ..round("one", 1, &claims[..2]) }).unwrap(), [GO, Answer::Later]);
     let answers = redis.send(round("two", 1, &claims)).unwrap();
     assert!(matches!(answers[..], [Answer::Leased, GO, Answer::Hold { ticket: Some(1), .. }]), "{answers:?}");
     assert_eq!(

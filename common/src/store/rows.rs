@@ -19,9 +19,9 @@ pub(super) struct Input<'a> {
     number: u64,
     lease_time: u64,
     run: Run,
-    grants: usize,
+    starts: usize,
     give_up: f64,
-    revisit: bool,
+    has_max_depth: bool,
     /// The keys of the claims and of the verdicts, in their order, for the commands that take them all at once.
     claimed: Vec<LedgerKey>,
     ended: Vec<LedgerKey>,
@@ -110,9 +110,9 @@ impl Round<'_> {
             number: self.number,
             lease_time: self.lease_time.as_millis() as u64,
             run: self.run,
-            grants: self.grants,
+            starts: self.starts,
             give_up: millis(self.give_up),
-            revisit: self.revisit,
+            has_max_depth: self.has_max_depth,
             claimed: self.claims.iter().map(|claim| claim.task.key).collect(),
             ended: self.verdicts.iter().map(|verdict| verdict.key).collect(),
         }

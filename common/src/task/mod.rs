@@ -11,19 +11,21 @@ use serde_json::value::RawValue;
 use url::Url;
 
 pub use crate::render::{Render, route_of};
+pub use crate::request_options::{Jar, RequestOptions};
 pub use parse::{TaskError, parse_url};
 pub use run::{Run, Runs};
 pub use stamp::{Hop, RobotsHop, Stamp, Ticket, Token};
 
 use crate::fingerprint::Fingerprint;
 
-/// The newest version of a task that this build reads. It writes the oldest that can hold the task.
-pub const TASK_FORMAT: u32 = 2;
+/// The version of a task that this build writes, and the newest that it reads.
+pub const TASK_FORMAT: u32 = 3;
 pub const MAX_PRIORITY: u8 = 10;
 /// The labels of the `data:` tasks that make a spider give its start requests, and those for entries of its Redis key.
 pub const START_LABEL: &str = "_start";
 pub const FEED_LABEL: &str = "_feed";
-/// In the `meta` of a spider's task, the rest of its request.
+
+/// In the `meta` of a spider's task, its callbacks and the like, which no export shows.
 pub const REQUEST_KEY: &str = "_request";
 /// Common servers refuse request lines that are longer.
 pub const MAX_URL_BYTES: usize = 8 * 1024;
@@ -55,6 +57,8 @@ pub struct Task {
     /// `None` leaves it to the host's table and to `--render`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub render: Option<Render>,
+    #[serde(default, skip_serializing_if = "RequestOptions::is_empty")]
+    pub options: RequestOptions,
     /// Absent until the task enters a crawl, and in tasks from other AMQP clients.
     #[serde(default, rename = "leveret", skip_serializing_if = "Option::is_none")]
     pub stamp: Option<Stamp>,
@@ -76,15 +80,20 @@ impl Task {
     /// `url` is this task's URL, parsed.
     pub fn fingerprint(&self, url: &Url, ignored: &[String]) -> Fingerprint {
         let id = Fingerprint::of(self.method(), url, &self.body, ignored);
-        match route_of(url).filter(|_| self.render.is_some_and(Render::is_on)) {
-            Some(route) => Fingerprint::digest(&[&id.0, route.as_bytes()]),
-            None => id,
-        }
+        let route = route_of(url).filter(|_| self.render.is_some_and(Render::is_on));
+        route
+            .into_iter()
+            .chain(self.options.key.as_deref())
+            .fold(id, |id, more| Fingerprint::digest(&[&id.0, more.as_bytes()]))
     }
 
-    /// With the version that its keys need, so that a worker which lacks one of them leaves the task to others.
     pub fn stamped(self, stamp: Stamp) -> Self {
-        Self { stamp: Some(Stamp { v: if self.render.is_some() { 2 } else { 1 }, ..stamp }), ..self }
+        Self { stamp: Some(Stamp { v: TASK_FORMAT, ..stamp }), ..self }
+    }
+
+    /// It stands for no page. The parser answers it with seeds.
+    pub fn gives_seeds(&self) -> bool {
+        self.url.starts_with("data:") && [START_LABEL, FEED_LABEL].contains(&&*self.label)
     }
 
     pub fn to_json(&self) -> Vec<u8> {

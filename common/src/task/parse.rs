@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::value::{RawValue, to_raw_value};
 use url::Url;
 
-use super::{MAX_PRIORITY, MAX_TASK_BYTES, MAX_URL_BYTES, Render, TASK_FORMAT, Task};
+use super::{MAX_PRIORITY, MAX_TASK_BYTES, MAX_URL_BYTES, RequestOptions, TASK_FORMAT, Task};
 use crate::text::{excerpt, without_password};
 
 #[derive(Debug, thiserror::Error, PartialEq, Eq)]
@@ -76,7 +76,9 @@ impl Task {
             body: take(&mut keys, "body", "a string")?.unwrap_or_default(),
             label: take(&mut keys, "label", "a string")?.unwrap_or_default(),
             force: take(&mut keys, "force", "true or false")?.unwrap_or_default(),
-            render: render(&mut keys),
+            render: take_if_fits(&mut keys, "render", |_| true),
+            options: take_if_fits(&mut keys, "options", |options: &RequestOptions| !options.is_empty())
+                .unwrap_or_default(),
             meta: meta(keys)?,
             stamp: None,
         })
@@ -93,9 +95,12 @@ impl Task {
             v: u32,
         }
 
-        if let Ok(task) = serde_json::from_slice::<Self>(body)
-            && task.stamp.as_ref().is_some_and(|stamp| stamp.v <= TASK_FORMAT)
+        if let Ok(mut task) = serde_json::from_slice::<Self>(body)
+            && let Some(stamp) = task.stamp.as_ref().filter(|stamp| stamp.v <= TASK_FORMAT)
         {
+            let meta = task.meta.as_ref().filter(|_| stamp.v < 3);
+            task.options =
+                meta.and_then(|meta| RequestOptions::from_meta(meta.get(), stamp.id)).unwrap_or(task.options);
             return task.check_fields().map(|url| (task, url));
         }
         if let Ok(Versioned { leveret: Version { v } }) = serde_json::from_slice(body)
@@ -118,7 +123,12 @@ impl Task {
     pub fn size(&self) -> usize {
         let headers: usize = self.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
         let meta = self.meta.as_ref().map_or(0, |meta| meta.get().len());
-        self.url.len() + self.body.len() + self.label.len() + headers + meta
+        self.url.len()
+            + self.body.len()
+            + self.label.len()
+            + headers
+            + meta
+            + self.options.key.as_ref().map_or(0, String::len)
     }
 
     /// Reads and checks a URL or a task that a person typed. As in a seed file, a bare host name gets https.
@@ -134,6 +144,9 @@ impl Task {
     fn check_fields(&self) -> Result<Url, TaskError> {
         if let Some(priority) = self.priority.filter(|priority| *priority > MAX_PRIORITY) {
             return invalid(format!("\"priority\" must be {PRIORITY}, not {priority}"));
+        }
+        if self.options.timeout.is_some_and(|seconds| !(seconds > 0.0 && seconds <= 86_400.0)) {
+            return invalid("the option \"timeout\" must be seconds, above zero and a day at most");
         }
         if Method::from_bytes(self.method().as_bytes()).is_err() || self.method() == "CONNECT" {
             return invalid(format!(
@@ -165,9 +178,10 @@ fn priority(json: &str) -> Result<u8, TaskError> {
 }
 
 /// Any other value under this key is the user's own, and goes into `meta`.
-fn render(keys: &mut Keys) -> Option<Render> {
-    let render = serde_json::from_str(keys.get("render")?.get()).ok()?;
-    keys.remove("render").map(|_| render)
+fn take_if_fits<T: DeserializeOwned>(keys: &mut Keys, name: &str, fits: fn(&T) -> bool) -> Option<T> {
+    let value =
+        serde_json::from_str(keys.get(name).filter(|raw| !raw.get().starts_with('['))?.get()).ok().filter(fits)?;
+    keys.remove(name).map(|_| value)
 }
 
 fn too_large<T>(size: usize) -> Result<T, TaskError> {

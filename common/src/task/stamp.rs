@@ -58,7 +58,7 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 impl Stamp {
     pub fn new(id: Fingerprint, run: Run, token: Token) -> Self {
         Self {
-            v: 1,
+            v: super::TASK_FORMAT,
             id,
             run,
             token,

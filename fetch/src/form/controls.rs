@@ -6,7 +6,7 @@ use leveret_markup::Node;
 use super::Fields;
 
 /// A name, and its value. `None` is a file control with no file.
-pub(super) type Entry = (String, Option<String>);
+pub(super) type FormValue = (String, Option<String>);
 
 /// The control's `type`, or the element's name where it has none.
 pub(super) fn kind_of(control: Node) -> String {
@@ -101,7 +101,7 @@ pub(super) fn entries(
     button: Option<Node>,
     fields: &Fields,
     encoding: &'static Encoding,
-) -> Vec<Entry> {
+) -> Vec<FormValue> {
     let mut entries = Vec::new();
     for &control in controls {
         let (name, kind, own) =

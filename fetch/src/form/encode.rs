@@ -3,26 +3,26 @@
 use encoding_rs::Encoding;
 use url::form_urlencoded::byte_serialize;
 
-use super::controls::Entry;
+use super::controls::FormValue;
 
 /// Every line break becomes CR LF, and a character that the encoding lacks `&#N;`.
 fn bytes(text: &str, encoding: &'static Encoding) -> Vec<u8> {
     encoding.encode(&text.replace("\r\n", "\n").replace('\r', "\n").replace('\n', "\r\n")).0.into_owned()
 }
 
-fn pairs<'e>(entries: &'e [Entry], encoding: &'static Encoding) -> impl Iterator<Item = [Vec<u8>; 2]> + 'e {
+fn pairs<'e>(entries: &'e [FormValue], encoding: &'static Encoding) -> impl Iterator<Item = [Vec<u8>; 2]> + 'e {
     entries
         .iter()
         .map(move |(name, value)| [name, value.as_deref().unwrap_or_default()].map(|text| bytes(text, encoding)))
 }
 
-pub(super) fn query(entries: &[Entry], encoding: &'static Encoding) -> String {
+pub(super) fn query(entries: &[FormValue], encoding: &'static Encoding) -> String {
     let pair = |pair: [Vec<u8>; 2]| pair.map(|part| byte_serialize(&part).collect::<String>()).join("=");
     pairs(entries, encoding).map(pair).collect::<Vec<_>>().join("&")
 }
 
 /// Also returns the content type.
-pub(super) fn body(entries: &[Entry], enctype: &str, encoding: &'static Encoding) -> (String, Vec<u8>) {
+pub(super) fn body(entries: &[FormValue], enctype: &str, encoding: &'static Encoding) -> (String, Vec<u8>) {
     match enctype.to_ascii_lowercase().as_str() {
         "multipart/form-data" => {
             let (boundary, mut body) = (format!("----LeveretFormBoundary{:016x}", fastrand::u64(..)), Vec::new());

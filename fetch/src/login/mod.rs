@@ -172,7 +172,7 @@ impl Login {
     }
 
     /// What the page is, if it is none to crawl.
-    pub(crate) fn spares(&self, url: &Url) -> Option<&'static str> {
+    pub(crate) fn must_not_visit(&self, url: &Url) -> Option<&'static str> {
         let logout = self.logout.as_ref().unwrap_or(&LOGOUT);
         if logout.is_match(&url[Position::BeforePath..Position::AfterQuery]) {
             return Some("it looks like a logout link; the login's `logout` says what does");
@@ -231,8 +231,9 @@ mod tests {
         let login = |url: &str| {
             Login::new(toml::from_str(&format!("url = 'http://a.example{url}'\nfields.pw = 'x'")).unwrap()).unwrap()
         };
-        let spared =
-            |login: &Login, path: &str| login.spares(&format!("http://a.example{path}").parse().unwrap()).is_some();
+        let spared = |login: &Login, path: &str| {
+            login.must_not_visit(&format!("http://a.example{path}").parse().unwrap()).is_some()
+        };
         let usual = login("/index.php?do=login");
         for path in [
             "/logout",

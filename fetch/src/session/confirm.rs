@@ -14,7 +14,7 @@ use super::state::{Checks, Session, action_of};
 use super::witness::{Lesson, Testimony};
 use super::{Host, Member};
 use crate::errors::FetchError;
-use crate::jar::Shelf;
+use crate::jar::SiteCookies;
 use crate::login::{Words, words_of};
 use crate::request::{Purpose, Request};
 use crate::response::Response;
@@ -65,7 +65,7 @@ impl Member<'_> {
         request: &Request,
         response: &Response,
         session: &Session,
-        shelf: &Shelf,
+        stored: &SiteCookies,
     ) -> Result<(), FetchError> {
         let (url, candidates) = (&request.target.url, &mut *self.account.candidates.locked());
         if candidates.run < self.epoch.0 {
@@ -82,7 +82,7 @@ impl Member<'_> {
         if is_text
             && is_plain
             && candidates.tried.values().sum::<usize>() < MOST_CANDIDATES
-            && self.witness(shelf).is_none()
+            && self.witness(stored).is_none()
         {
             let tried = candidates.tried.entry(kind_of(url)).or_default();
             if *tried < CANDIDATES_A_KIND {
@@ -105,17 +105,17 @@ impl Member<'_> {
         let (_waiting, _turn, mut failures) =
             (Waiting(&self.account.unconfirmed), self.account.confirming.lock().await, 0);
         loop {
-            let shelf = self.load().await?;
-            let checks = self.checks(&shelf);
+            let stored = self.load().await?;
+            let checks = self.checks(&stored);
             // Redis may have gone back in time.
             before = before.min(checks.begun);
             if checks.passed.0 == generation && checks.passed.1 > before {
                 return Ok(true);
             }
-            let Some(session) = self.session(&shelf).filter(|session| session.generation == generation) else {
+            let Some(session) = self.session(&stored).filter(|session| session.generation == generation) else {
                 return Ok(false);
             };
-            let is_known = self.witness(&shelf).is_some();
+            let is_known = self.witness(&stored).is_some();
             if !is_known && self.account.candidates.locked().waiting.is_empty() {
                 return Ok(true);
             }
@@ -145,10 +145,10 @@ impl Member<'_> {
 
     /// Under the lock: asks the witness, or tries the next candidate for one. Returns false if the session has ended.
     async fn check(&self, session: &Session, host: &dyn Host) -> Result<bool, FetchError> {
-        let shelf = self.load().await?;
-        if let Some(witness) = self.witness(&shelf) {
+        let stored = self.load().await?;
+        if let Some(witness) = self.witness(&stored) {
             self.account.candidates.locked().waiting.clear();
-            let mut checks = self.checks(&shelf);
+            let mut checks = self.checks(&stored);
             checks = Checks { begun: checks.begun + 1, at: clock::millis(), ..checks };
             self.save_checks(&checks).await?;
             if self.ask(&witness, session, Some(host)).await? != Testimony::Alive {

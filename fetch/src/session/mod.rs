@@ -15,20 +15,20 @@ mod witness;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use crate::options::SiteOptions;
 use futures_util::future::BoxFuture;
 use http::header::{AUTHORIZATION, COOKIE, HeaderValue};
 use leveret_common::ByHost;
 use leveret_common::record::{Failure, Reason};
-use leveret_common::settings::SiteOptions;
-use leveret_common::store::{HostLimits, ShelfChange, Store};
-use leveret_common::task::{Render, Run, host_of};
+use leveret_common::store::{CookieChange, HostLimits, Store};
+use leveret_common::task::{self, Render, Run, host_of};
 use url::Url;
 
 use self::confirm::Candidates;
 use self::state::Session;
 use crate::cookie::{Cookie, Cookies, site_of};
 use crate::errors::FetchError;
-use crate::jar::{Jar, Shelf, take_cookies};
+use crate::jar::{Jar, SiteCookies, take_cookies};
 use crate::login::Login;
 use crate::request::{Purpose, Request};
 use crate::response::{Response, SessionId};
@@ -98,16 +98,16 @@ impl Sessions {
         (self.is_for_all || self.accounts.of(host_of(&request.target.url)).is_some())
             && request.target.other_host(request.task).is_none()
             && !request.is_foreign
-            && !request.wishes.is_some_and(|wishes| wishes.no_jar)
+            && request.task.options.jar != Some(task::Jar::Shared(false))
     }
 
     /// Those of the URL's whole site.
     pub(crate) async fn cookies(&self, url: &Url) -> Result<Cookies, FetchError> {
-        Ok(self.jar.shelf(site_of(host_of(url))).await?.cookies.clone())
+        Ok(self.jar.of_site(site_of(host_of(url))).await?.cookies.clone())
     }
 
-    pub(crate) fn spares(&self, url: &Url) -> Option<Failure> {
-        Some(Failure::new(Reason::Login, self.accounts.of(host_of(url))?.login.spares(url)?))
+    pub(crate) fn must_not_visit(&self, url: &Url) -> Option<Failure> {
+        Some(Failure::new(Reason::Login, self.accounts.of(host_of(url))?.login.must_not_visit(url)?))
     }
 
     fn member<'a>(&'a self, wire: &'a Wire, host: &'a str, epoch: (Run, u64)) -> Option<Member<'a>> {
@@ -120,18 +120,26 @@ impl Sessions {
             return member.get(request).await;
         }
         let site = site_of(host_of(url));
-        let own = request.wishes.and_then(|wishes| wishes.jar.as_ref()).map(|own| format!("{site} {own}"));
+        let own = if let Some(task::Jar::Named(own)) = &request.task.options.jar {
+            Some(format!("{site} {own}"))
+        } else {
+            None
+        };
         let site = own.as_deref().unwrap_or(site);
-        let mut shelf = jar.shelf(site).await?;
-        if request.wishes.is_some_and(|wishes| wishes.keeps_cookies) && request.target.hop.count == 0 {
+        let mut stored = jar.of_site(site).await?;
+        if request.task.options.keep_cookies && request.target.hop.count == 0 {
             let (given, mut change) =
-                (request.headers.get(COOKIE).map_or(&[][..], HeaderValue::as_bytes), ShelfChange::default());
-            jar.put(&shelf, given.split(|byte| *byte == b';').filter_map(|pair| Cookie::parse(pair, url)), &mut change);
+                (request.headers.get(COOKIE).map_or(&[][..], HeaderValue::as_bytes), CookieChange::default());
+            jar.put(
+                &stored,
+                given.split(|byte| *byte == b';').filter_map(|pair| Cookie::parse(pair, url)),
+                &mut change,
+            );
             jar.change(site, change).await?;
-            shelf = jar.shelf(site).await?;
+            stored = jar.of_site(site).await?;
         }
-        let mut response = send(wire, request, &shelf.cookies, None).await?;
-        keep_cookies(jar, (site, &shelf), &mut response, url, ShelfChange::default()).await.map(|()| response)
+        let mut response = send(wire, request, &stored.cookies, None).await?;
+        keep_cookies(jar, (site, &stored), &mut response, url, CookieChange::default()).await.map(|()| response)
     }
 
     pub(crate) async fn confirm(&self, wire: &Wire, id: &SessionId, host: &dyn Host) -> Result<bool, FetchError> {
@@ -157,14 +165,14 @@ async fn send(
 
 async fn keep_cookies(
     jar: &Jar,
-    (site, shelf): (&str, &Shelf),
+    (site, stored): (&str, &SiteCookies),
     response: &mut Response,
     url: &Url,
-    mut change: ShelfChange,
+    mut change: CookieChange,
 ) -> Result<(), FetchError> {
     let cookies = take_cookies(response, url);
     if !cookies.is_empty() {
-        jar.put(shelf, cookies, &mut change);
+        jar.put(stored, cookies, &mut change);
     }
     Ok(jar.change(site, change).await?)
 }
@@ -189,20 +197,20 @@ impl Member<'_> {
         format!("{purpose}:{}:{}", self.account.name, self.site())
     }
 
-    async fn load(&self) -> Result<Arc<Shelf>, FetchError> {
-        Ok(self.jar.shelf(self.site()).await?)
+    async fn load(&self) -> Result<Arc<SiteCookies>, FetchError> {
+        Ok(self.jar.of_site(self.site()).await?)
     }
 
     async fn get(&self, request: &Request<'_>) -> Result<Response, FetchError> {
-        let shelf = self.load().await?;
-        let usable = self.session(&shelf).filter(|session| !session.is_on_trial);
+        let stored = self.load().await?;
+        let usable = self.session(&stored).filter(|session| !session.is_on_trial);
         // Nothing logs in for robots.txt, or to see whether the host is up.
         if !matches!(request.purpose, Purpose::Page | Purpose::Part | Purpose::Sitemap) {
             let (Answer::Served(response) | Answer::TurnedAway(response)) =
-                self.send(request, &shelf, usable.as_ref()).await?;
+                self.send(request, &stored, usable.as_ref()).await?;
             return Ok(response);
         }
-        let (tries, action) = (self.tries(&shelf), state::action_of(&request.target.url));
+        let (tries, action) = (self.tries(&stored), state::action_of(&request.target.url));
         if tries.exits.contains(&action) {
             return Err(failed(
                 "its path has ended the session before; add it to the login's `logout`, and it is skipped",
@@ -210,7 +218,7 @@ impl Member<'_> {
         }
         let mut refusal = None;
         if let Some(session) = usable.filter(|_| !request.may_log_out) {
-            match self.send(request, &shelf, Some(&session)).await? {
+            match self.send(request, &stored, Some(&session)).await? {
                 Answer::Served(response) => return Ok(response),
                 Answer::TurnedAway(response) if request.purpose == Purpose::Part && tries.closed.contains(&action) => {
                     return Ok(response);
@@ -229,13 +237,13 @@ impl Member<'_> {
     async fn send(
         &self,
         request: &Request<'_>,
-        shelf: &Shelf,
+        stored: &SiteCookies,
         session: Option<&Session>,
     ) -> Result<Answer, FetchError> {
         let (login, url) = (&self.account.login, &request.target.url);
         let authorization = session.and_then(|session| session.token.clone().or_else(|| login.basic()));
         let is_withheld = authorization.is_some() && !login.may_authorize(url);
-        let mut response = send(self.wire, request, &shelf.cookies, authorization.filter(|_| !is_withheld)).await?;
+        let mut response = send(self.wire, request, &stored.cookies, authorization.filter(|_| !is_withheld)).await?;
         response.session = session.map(|session| SessionId {
             host: self.host.to_owned(),
             generation: session.generation.clone(),
@@ -250,12 +258,12 @@ impl Member<'_> {
             return if is_withheld { Err(failed(why)) } else { Ok(Answer::TurnedAway(response)) };
         }
         // An answer from before a renewal must not undo its cookies.
-        keep_cookies(self.jar, (self.site(), shelf), &mut response, url, shelf.if_unchanged(&self.field("session")))
+        keep_cookies(self.jar, (self.site(), stored), &mut response, url, stored.if_unchanged(&self.field("session")))
             .await?;
         if let Some(session) =
             session.filter(|_| matches!(request.purpose, Purpose::Page | Purpose::Part) && response.is_success())
         {
-            self.note_served(request, &response, session, shelf)?;
+            self.note_served(request, &response, session, stored)?;
         }
         Ok(Answer::Served(response))
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use leveret_common::record::{Failure, Reason};
-use leveret_common::store::ShelfChange;
+use leveret_common::store::CookieChange;
 use leveret_common::task::host_of;
 use leveret_common::{Locked, clock, unique_name};
 use tracing::{info, warn};
@@ -39,9 +39,9 @@ impl Member<'_> {
         request: &Request<'_>,
         refusal: Option<(Session, Response)>,
     ) -> Result<Response, FetchError> {
-        let shelf = self.load().await?;
-        let mut tries = self.tries(&shelf);
-        let session = match (self.session(&shelf), refusal) {
+        let stored = self.load().await?;
+        let mut tries = self.tries(&stored);
+        let session = match (self.session(&stored), refusal) {
             // Whoever logged in has died since, or this task is to have the session to itself.
             (Some(session), _) if session.is_on_trial || request.may_log_out => {
                 self.save_session(&Session { is_on_trial: true, ..session.clone() }).await?;
@@ -146,8 +146,8 @@ impl Member<'_> {
         loop {
             let (session, landing) = self.log_in(tries).await?;
             let testimony = self.testimony(&session).await?;
-            let landing =
-                landing.filter(|(url, _)| host_of(url) == self.host && self.account.login.spares(url).is_none());
+            let landing = landing
+                .filter(|(url, _)| host_of(url) == self.host && self.account.login.must_not_visit(url).is_none());
             let lesson = match landing.filter(|_| testimony != Some(Testimony::Alive)) {
                 Some((url, words)) => self.learn(&url, words, &session, None).await.unwrap_or(Lesson::Nothing),
                 None => Lesson::Nothing,
@@ -249,8 +249,8 @@ impl Member<'_> {
         // First, so that a late answer to the last session cannot undo the new cookies.
         self.save_session(&session).await?;
         for (site, own) in cookies.by_site() {
-            let mut change = ShelfChange::default();
-            self.jar.put(&*self.jar.shelf(&site).await?, own.0.into_values(), &mut change);
+            let mut change = CookieChange::default();
+            self.jar.put(&*self.jar.of_site(&site).await?, own.0.into_values(), &mut change);
             self.jar.change(&site, change).await?;
         }
         info!("logged in to {}", self.account.name);

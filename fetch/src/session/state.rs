@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use leveret_common::clock;
-use leveret_common::store::ShelfChange;
+use leveret_common::store::CookieChange;
 use leveret_common::task::Run;
 use serde::{Deserialize, Serialize};
 use url::Url;
@@ -11,7 +11,7 @@ use url::Url;
 use super::Member;
 use super::witness::Witness;
 use crate::errors::FetchError;
-use crate::jar::{Shelf, json};
+use crate::jar::{SiteCookies, json};
 use crate::login::LoginPages;
 
 /// One `failed retry` clears failures batch by batch, for up to this many milliseconds.
@@ -98,39 +98,39 @@ impl Member<'_> {
         }
     }
 
-    pub(super) fn session(&self, shelf: &Shelf) -> Option<Session> {
+    pub(super) fn session(&self, stored: &SiteCookies) -> Option<Session> {
         let is_ours = |session: &Session| {
             session.digest == self.account.login.digest && self.is_current(session.run, session.since)
         };
-        shelf.field(&self.field("session")).filter(is_ours)
+        stored.field(&self.field("session")).filter(is_ours)
     }
 
-    pub(super) fn tries(&self, shelf: &Shelf) -> Tries {
+    pub(super) fn tries(&self, stored: &SiteCookies) -> Tries {
         let holds = |tries: &Tries| {
             self.is_current(tries.epoch.0, tries.times.last().copied().unwrap_or(clock::now().timestamp()))
                 && self.epoch.1 < tries.epoch.1 + ONE_RETRY
         };
-        let tries: Tries = shelf
+        let tries: Tries = stored
             .field(&self.own_field("tries"))
             .filter(holds)
             .unwrap_or(Tries { epoch: self.epoch, ..Tries::default() });
         Tries { epoch: (tries.epoch.0.max(self.epoch.0), tries.epoch.1), ..tries }
     }
 
-    pub(super) fn witness(&self, shelf: &Shelf) -> Option<Witness> {
-        let (run, time, witness): (Run, i64, Witness) = shelf.field(&self.own_field("witness"))?;
+    pub(super) fn witness(&self, stored: &SiteCookies) -> Option<Witness> {
+        let (run, time, witness): (Run, i64, Witness) = stored.field(&self.own_field("witness"))?;
         self.is_current(run, time).then_some(witness)
     }
 
-    pub(super) fn checks(&self, shelf: &Shelf) -> Checks {
-        shelf.field(&self.field("checks")).unwrap_or_default()
+    pub(super) fn checks(&self, stored: &SiteCookies) -> Checks {
+        stored.field(&self.field("checks")).unwrap_or_default()
     }
 
     async fn set(
         &self,
         field: String,
         value: Option<impl Serialize>,
-        mut change: ShelfChange,
+        mut change: CookieChange,
     ) -> Result<(), FetchError> {
         match value {
             Some(value) => _ = change.set.insert(field, json(&value)),
@@ -141,28 +141,28 @@ impl Member<'_> {
 
     pub(super) async fn save_session(&self, session: &Session) -> Result<(), FetchError> {
         let run = Some(session.run).filter(|run| *run != Run(0)).unwrap_or(self.epoch.0);
-        self.set(self.field("session"), Some(Session { run, ..session.clone() }), ShelfChange::default()).await
+        self.set(self.field("session"), Some(Session { run, ..session.clone() }), CookieChange::default()).await
     }
 
     /// It spares a later generation, and the session of another password.
     pub(super) async fn end_session(&self, generation: &str) -> Result<(), FetchError> {
-        let shelf = self.load().await?;
-        if self.session(&shelf).is_none_or(|session| session.generation != generation) {
+        let stored = self.load().await?;
+        if self.session(&stored).is_none_or(|session| session.generation != generation) {
             return Ok(());
         }
-        self.set(self.field("session"), None::<()>, shelf.if_unchanged(&self.field("session"))).await
+        self.set(self.field("session"), None::<()>, stored.if_unchanged(&self.field("session"))).await
     }
 
     pub(super) async fn save_tries(&self, tries: &Tries) -> Result<(), FetchError> {
-        self.set(self.own_field("tries"), Some(tries), ShelfChange::default()).await
+        self.set(self.own_field("tries"), Some(tries), CookieChange::default()).await
     }
 
     pub(super) async fn save_witness(&self, witness: Option<&Witness>) -> Result<(), FetchError> {
         let dated = witness.map(|witness| (self.epoch.0, clock::now().timestamp(), witness));
-        self.set(self.own_field("witness"), dated, ShelfChange::default()).await
+        self.set(self.own_field("witness"), dated, CookieChange::default()).await
     }
 
     pub(super) async fn save_checks(&self, checks: &Checks) -> Result<(), FetchError> {
-        self.set(self.field("checks"), Some(checks), ShelfChange::default()).await
+        self.set(self.field("checks"), Some(checks), CookieChange::default()).await
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use http::Version;
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, TRANSFER_ENCODING};
-use leveret_common::net::find_cause;
+use leveret_common::tls::find_cause;
 
 use super::{Failed, within};
 use crate::errors::FetchError;

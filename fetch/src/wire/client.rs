@@ -3,11 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::options::SiteOptions;
+use crate::resolver::Resolver;
+use crate::trust::Trust;
 use leveret_common::ByHost;
-use leveret_common::net::{Identity, Resolver, TlsConfig, Trust};
-use leveret_common::settings::SiteOptions;
+use leveret_common::tls::Identity;
 use reqwest::Client;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
+use rustls::ClientConfig as TlsConfig;
 
 use crate::proxies::Proxy;
 

@@ -9,15 +9,18 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crate::guard::Guard;
+use crate::guard::Refused;
+use crate::options::SiteOptions;
+use crate::resolver::Resolver;
 use anyhow::Context;
 use futures_util::FutureExt;
 use http::header::HeaderMap;
 use leveret_browser::Browser;
 use leveret_common::ByHost;
-use leveret_common::net::{Guard, Identity, Refused, Resolver};
 use leveret_common::record::{Failure, Reason};
-use leveret_common::settings::SiteOptions;
 use leveret_common::task::{Task, host_of, origin_of};
+use leveret_common::tls::Identity;
 use quick_cache::sync::Cache;
 use url::Url;
 
@@ -101,7 +104,7 @@ impl Wire {
             body: &[],
             is_foreign: false,
             may_log_out: false,
-            wishes: None,
+
             epoch: Default::default(),
         }
     }
@@ -113,7 +116,8 @@ impl Wire {
         }
         self.check(url)?;
         let usual = if request.purpose == Purpose::Sitemap { SITEMAP_TIME.max(self.timeout) } else { self.timeout };
-        let time = request.wishes.and_then(|wishes| Duration::try_from_secs_f64(wishes.timeout?).ok()).unwrap_or(usual);
+        let time =
+            request.task.options.timeout.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).unwrap_or(usual);
         loop {
             let proxy = self.proxies.choose(url)?;
             let result = within(Some(time), self.exchange(request, proxy)).await.flatten();

@@ -139,7 +139,7 @@ mod tests {
     use super::*;
 
     async fn borrow(origins: &Origins, host: usize) -> Loan<'_> {
-        leveret_common::net::install_crypto();
+        leveret_common::tls::install_crypto();
         static CLIENT: std::sync::LazyLock<Client> = std::sync::LazyLock::new(Client::new);
         let route = Route { origin: format!("https://{host}.example"), proxy: None, is_named: false, is_http1: false };
         let mut loan = origins.borrow(route, |_| Ok(CLIENT.clone())).await.unwrap();

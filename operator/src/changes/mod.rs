@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use leveret_common::Crawl;
 use leveret_common::task::{Run, Runs};
 use leveret_common::text::{counted, thousands};
-use leveret_stored::{Ending, History, Page, Place, Sources, Visit};
+use leveret_stored::{Ending, History, PageHistory, Place, Sources, Visit};
 use tracing::{info, warn};
 
 use self::rows::{Rows, Side};
@@ -140,7 +140,7 @@ impl Changes {
     }
 
     /// A page is as it was last seen, however many runs ago, so that a failure only delays its changes.
-    fn choose(&self, page: &Page, start: Run, places: &mut Vec<(Place, Side)>, left: &mut Uncompared) {
+    fn choose(&self, page: &PageHistory, start: Run, places: &mut Vec<(Place, Side)>, left: &mut Uncompared) {
         let is_telling = |visit: &&Visit| visit.ending.is_fetched() || visit.ending == Ending::Gone;
         let later = || page.between(Run(self.from.0 + 1), self.until);
         let (old, new) = (page.between(Run::default(), self.from).find(is_telling), later().find(is_telling));

@@ -10,7 +10,7 @@ use leveret_common::fingerprint::Fingerprint;
 use leveret_common::record::{Item, RULE_KEY};
 use leveret_common::revisit::{Digest, Revisit};
 use leveret_common::text::{excerpt, nearest};
-use leveret_stored::{Buckets, differences, fields_that_differ};
+use leveret_stored::{Grouping, differences, fields_that_differ};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -50,7 +50,7 @@ struct Stored {
 
 pub(super) struct Rows<'k> {
     keys: &'k [String],
-    buckets: Buckets,
+    buckets: Grouping,
     /// For the error if no row has the key.
     fields: BTreeSet<String>,
 }
@@ -68,7 +68,7 @@ const WHOLE_PAGE: u8 = 2;
 
 impl<'k> Rows<'k> {
     pub(super) fn new(keys: &'k [String]) -> Self {
-        Self { keys, buckets: Buckets::default(), fields: BTreeSet::new() }
+        Self { keys, buckets: Grouping::default(), fields: BTreeSet::new() }
     }
 
     pub(super) fn add(&mut self, line: &[u8], side: Side) -> Result<()> {

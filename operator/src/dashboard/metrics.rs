@@ -5,13 +5,13 @@ use leveret_common::store::LATENCY_BOUNDS;
 
 use super::sampler::Sample;
 
-struct Page {
+struct Metrics {
     text: String,
     /// A crawl's name needs no escaping.
     crawl: String,
 }
 
-impl Page {
+impl Metrics {
     /// Each row is what follows the name (a suffix, and labels after a space) and the value.
     fn family(&mut self, name: &str, kind: &str, help: &str, rows: impl IntoIterator<Item = (String, f64)>) {
         self.text += &format!("# HELP leveret_{name} {help}\n# TYPE leveret_{name} {kind}\n");
@@ -39,7 +39,7 @@ impl Page {
 
 /// With no sample there is only `leveret_up`, since a backlog of zero would scale the fleet down.
 pub(super) fn render(crawl: &str, sample: Option<&Sample>) -> String {
-    let mut page = Page { text: String::new(), crawl: crawl.to_owned() };
+    let mut page = Metrics { text: String::new(), crawl: crawl.to_owned() };
     page.one("up", "gauge", "Whether RabbitMQ and Redis answer.", sample.is_some().into());
     let Some(Sample { status, totals, .. }) = sample else { return page.text };
     let total = |name: &str| totals.get(name).copied().unwrap_or(0);

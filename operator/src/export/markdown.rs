@@ -19,7 +19,7 @@ const MAX_NAME_CHARS: usize = 48;
 const MAX_FOLDERS: usize = 8;
 
 #[derive(Deserialize)]
-struct Page {
+struct MarkdownFile {
     id: String,
     final_url: String,
     fetched_at: String,
@@ -33,7 +33,7 @@ pub(super) fn write(sources: &Sources, selection: &Selection, folder: &Path) -> 
     ensure!(!folder.is_file(), "{} is a file; with --format markdown, give --to a folder", folder.display());
     let (mut taken, mut without) = (HashSet::new(), 0);
     selection.each(sources, |line| {
-        let page: Page = serde_json::from_slice(line).context("a record is not one of Leveret's")?;
+        let page: MarkdownFile = serde_json::from_slice(line).context("a record is not one of Leveret's")?;
         let Some(text) = page.text() else {
             without += 1;
             return Ok(());
@@ -53,7 +53,7 @@ pub(super) fn write(sources: &Sources, selection: &Selection, folder: &Path) -> 
     Ok(taken.len() as u64)
 }
 
-impl Page {
+impl MarkdownFile {
     /// The article if there is one, and otherwise the whole page. JSON's strings are YAML's too.
     fn text(&self) -> Option<String> {
         let article = self.article.as_ref();

@@ -10,9 +10,10 @@ use anyhow::{Result, ensure};
 use clap::value_parser;
 use encoding_rs::Encoding;
 use leveret_common::Crawl;
-use leveret_common::settings::{SettingsFile, SiteOptions};
+use leveret_common::settings::SettingsFile;
 use leveret_common::task::Run;
 use leveret_common::text::{counted, thousands};
+use leveret_fetch::SiteOptions;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 

@@ -2,8 +2,9 @@
 
 use anyhow::Result;
 use leveret_common::ByHost;
-use leveret_common::settings::{SettingsFile, SiteOptions, values};
+use leveret_common::settings::{SettingsFile, values};
 use leveret_common::task::{Render, Task, host_of, route_of};
+use leveret_fetch::SiteOptions;
 use serde::Deserialize;
 use url::Url;
 

@@ -18,7 +18,7 @@ use url::Url;
 
 use super::Enqueue;
 use crate::recrawl::{Planned, Recrawl};
-use crate::seeds::{self, Entry, ReadOptions};
+use crate::seeds::{self, ReadOptions, SeedLine};
 use crate::sitemap::{self, Downloader};
 
 /// The seeds that may be read and not yet confirmed. A large one counts once more for each KiB.
@@ -84,7 +84,7 @@ impl Source {
         downloader: Option<&mut Downloader>,
         bar: &ProgressBar,
         runtime: &Handle,
-        emit: &mut dyn FnMut(&str, Entry) -> ControlFlow<()>,
+        emit: &mut dyn FnMut(&str, SeedLine) -> ControlFlow<()>,
     ) -> Result<()> {
         let options = ReadOptions { column: job.options.column.clone(), encoding: job.options.encoding };
         match self {
@@ -141,7 +141,7 @@ pub(super) fn start(mut job: Enqueue, crawl: &Crawl, bar: ProgressBar) -> mpsc::
             }
         };
         let mut emit = |name: &str, entry| match entry {
-            Entry::Task { mut task, url, line, lastmod } => {
+            SeedLine::Task { mut task, url, line, lastmod } => {
                 job.rendering.apply(&mut task, &url);
                 trace!(line, "read a seed from {}", printable(name));
                 let (size, id) = (task.size(), task.fingerprint(&url, &ignored));
@@ -153,9 +153,9 @@ pub(super) fn start(mut job: Enqueue, crawl: &Crawl, bar: ProgressBar) -> mpsc::
                     None => send(Item::Seed(Seed { id, task, url }), size),
                 }
             }
-            Entry::Invalid { cause, .. } if name.is_empty() => send(Item::Invalid(cause), 0),
-            Entry::Invalid { line: 0, cause } => send(Item::Invalid(format!("{}: {cause}", printable(name))), 0),
-            Entry::Invalid { line, cause } => send(Item::Invalid(format!("{}:{line}: {cause}", printable(name))), 0),
+            SeedLine::Invalid { cause, .. } if name.is_empty() => send(Item::Invalid(cause), 0),
+            SeedLine::Invalid { line: 0, cause } => send(Item::Invalid(format!("{}: {cause}", printable(name))), 0),
+            SeedLine::Invalid { line, cause } => send(Item::Invalid(format!("{}:{line}: {cause}", printable(name))), 0),
         };
         for source in job.sources.iter().take_while(|_| !sender.is_closed()) {
             if let Err(error) = source.read(&job, downloader.as_mut(), &bar, &runtime, &mut emit) {

@@ -11,7 +11,7 @@ use leveret_common::revisit::{Again, Earlier, Validators};
 use leveret_common::settings::values;
 use leveret_common::task::{Run, Stamp, Task, Token};
 use leveret_common::text::counted;
-use leveret_stored::{Ending, History, Page, RecordedTask, Sources};
+use leveret_stored::{Ending, History, PageHistory, RecordedTask, Sources};
 
 use url::Url;
 
@@ -124,19 +124,19 @@ impl Plan {
         }))
     }
 
-    fn newest(page: &Page, start: Run) -> Option<RecordedTask> {
+    fn newest(page: &PageHistory, start: Run) -> Option<RecordedTask> {
         page.visits
             .last()
             .filter(|(visit, _)| visit.run >= start)
             .and_then(|(_, kept)| serde_json::from_slice(kept).ok())
     }
 
-    fn lacks_its_seed(&self, page: &Page, start: Run) -> bool {
+    fn lacks_its_seed(&self, page: &PageHistory, start: Run) -> bool {
         Self::newest(page, start)
             .is_some_and(|recorded| recorded.depth == 0 && recorded.repeat(page.id, &self.ignored).is_none())
     }
 
-    fn plan(&self, page: &Page, start: Run, now: f64) -> Option<Planned> {
+    fn plan(&self, page: &PageHistory, start: Run, now: f64) -> Option<Planned> {
         let given = page.attached.first().and_then(|given| serde_json::from_slice::<Given>(given).ok());
         let ((mut task, url), lastmod) = match given {
             Some((task, lastmod)) => (task.check().ok().map(|url| (task, url))?, lastmod),

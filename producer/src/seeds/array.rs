@@ -8,7 +8,7 @@ use serde::Deserializer;
 use serde::de::{Error, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::{Entry, address, input, list};
+use super::{SeedLine, address, input, list};
 
 const LONGEST_START: usize = 4096;
 
@@ -32,7 +32,7 @@ pub(super) fn detect<'a>(mut text: Box<dyn BufRead + 'a>) -> io::Result<(bool, B
 }
 
 /// An entry's `line` is its place in the array.
-pub(super) fn read(text: impl Read, emit: &mut dyn FnMut(Entry) -> ControlFlow<()>) -> Result<()> {
+pub(super) fn read(text: impl Read, emit: &mut dyn FnMut(SeedLine) -> ControlFlow<()>) -> Result<()> {
     let mut json = serde_json::Deserializer::from_reader(BufReader::new(text));
     let mut is_stopped = false;
     match json.deserialize_seq(Elements { emit, is_stopped: &mut is_stopped }).and_then(|()| json.end()) {
@@ -45,7 +45,7 @@ pub(super) fn read(text: impl Read, emit: &mut dyn FnMut(Entry) -> ControlFlow<(
 }
 
 struct Elements<'e> {
-    emit: &'e mut dyn FnMut(Entry) -> ControlFlow<()>,
+    emit: &'e mut dyn FnMut(SeedLine) -> ControlFlow<()>,
     is_stopped: &'e mut bool,
 }
 
@@ -64,7 +64,7 @@ impl<'de> Visitor<'de> for Elements<'_> {
                 Err(_) if element.get().starts_with('{') => list::seed(element.get()),
                 Err(_) => Err("an element of the array must be a URL in quotes, or a task in braces".to_owned()),
             };
-            if (self.emit)(Entry::new(place, seed)).is_break() {
+            if (self.emit)(SeedLine::new(place, seed)).is_break() {
                 *self.is_stopped = true;
                 return Err(A::Error::custom("stopped"));
             }

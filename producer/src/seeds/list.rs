@@ -5,18 +5,18 @@ use std::ops::ControlFlow;
 use leveret_common::task::Task;
 use url::Url;
 
-use super::Entry;
+use super::SeedLine;
 use super::address::{self, shown};
 use super::lines::{Line, Lines};
 
-pub(super) fn read(lines: &mut Lines, emit: &mut dyn FnMut(Entry) -> ControlFlow<()>) -> ControlFlow<()> {
+pub(super) fn read(lines: &mut Lines, emit: &mut dyn FnMut(SeedLine) -> ControlFlow<()>) -> ControlFlow<()> {
     for line in lines.filter(Line::has_content) {
         // A spreadsheet writes the empty rows of a single column like this.
         if address::trim(&line.text) == "\"\"" {
             continue;
         }
         let seed = line.flaw.map_or_else(|| seed(&line.text), |flaw| Err(flaw.cause()));
-        emit(Entry::new(line.number, seed))?;
+        emit(SeedLine::new(line.number, seed))?;
     }
     ControlFlow::Continue(())
 }

@@ -40,7 +40,7 @@ pub(crate) struct ReadOptions {
 
 #[derive(Debug)]
 #[expect(clippy::large_enum_variant, reason = "nearly every entry is a task, so a box would only add an allocation")]
-pub(crate) enum Entry {
+pub(crate) enum SeedLine {
     /// The task has passed [`Task::check`].
     Task {
         task: Task,
@@ -55,7 +55,7 @@ pub(crate) enum Entry {
     },
 }
 
-impl Entry {
+impl SeedLine {
     pub(crate) fn new(line: u64, seed: Result<(Task, Url), String>) -> Self {
         match seed {
             Ok((task, url)) => Self::Task { task, url, line, lastmod: None },
@@ -69,7 +69,7 @@ pub(crate) fn read(
     input: impl Read,
     name: &str,
     options: &ReadOptions,
-    emit: &mut dyn FnMut(Entry) -> ControlFlow<()>,
+    emit: &mut dyn FnMut(SeedLine) -> ControlFlow<()>,
 ) -> Result<()> {
     let read_all = || {
         let text = input::decode(input::unpack(input)?, options.encoding);
@@ -91,14 +91,14 @@ pub(crate) fn read(
 }
 
 /// A command-line seed that names no existing file. `None` means that it looks like a mistyped file name.
-pub(crate) fn from_argument(text: &str) -> Option<Entry> {
+pub(crate) fn from_argument(text: &str) -> Option<SeedLine> {
     let text = address::trim(text);
     if text.starts_with('{') || address::has_scheme(text) {
-        return Some(Entry::new(1, list::seed(text)));
+        return Some(SeedLine::new(1, list::seed(text)));
     }
     let ending = text.rsplit('.').next().unwrap_or_default().to_ascii_lowercase();
     if text.starts_with('/') || (!text.contains('/') && FILE_ENDINGS.contains(&ending.as_str())) {
         return None;
     }
-    address::seed(text).ok().map(|seed| Entry::new(1, Ok(seed)))
+    address::seed(text).ok().map(|seed| SeedLine::new(1, Ok(seed)))
 }

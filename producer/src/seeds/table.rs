@@ -9,7 +9,7 @@ use serde_json::value::to_raw_value;
 use serde_json::{Map, Value};
 use url::Url;
 
-use super::Entry;
+use super::SeedLine;
 use super::address::{self, is_address, shown};
 use super::lines::Lines;
 use super::row::Row;
@@ -44,7 +44,7 @@ impl Table {
         Ok(Self { delimiter: sample.delimiter, column, width, roles: roles(&headings), headings, start: sample.start })
     }
 
-    pub(super) fn read(&self, lines: &mut Lines, emit: &mut dyn FnMut(Entry) -> ControlFlow<()>) -> ControlFlow<()> {
+    pub(super) fn read(&self, lines: &mut Lines, emit: &mut dyn FnMut(SeedLine) -> ControlFlow<()>) -> ControlFlow<()> {
         while let Some(mut row) = Row::peek(lines, 0, self.delimiter) {
             let is_row = |index: &usize| lines.peek(*index).is_some_and(|line| self.looks_like_row(&line.text));
             // Two rows within one show that two stray quotes have paired up.
@@ -53,7 +53,7 @@ impl Table {
             }
             lines.advance(row.span);
             if !self.is_filler(&row) {
-                emit(Entry::new(row.line, self.seed(&row)))?;
+                emit(SeedLine::new(row.line, self.seed(&row)))?;
             }
         }
         ControlFlow::Continue(())

@@ -10,10 +10,10 @@ use super::*;
 const A: &str = "https://a.example/";
 const B: &str = "https://b.example/";
 
-fn describe(entry: Entry) -> String {
+fn describe(entry: SeedLine) -> String {
     match entry {
-        Entry::Task { task, .. } => task.url + task.meta.as_ref().map_or("", |meta| meta.get()),
-        Entry::Invalid { line, cause } => format!("{line}: {cause}"),
+        SeedLine::Task { task, .. } => task.url + task.meta.as_ref().map_or("", |meta| meta.get()),
+        SeedLine::Invalid { line, cause } => format!("{line}: {cause}"),
     }
 }
 
@@ -135,7 +135,7 @@ fn priority_and_label_columns_set_the_task() {
     })
     .unwrap();
     assert!(
-        matches!(&tasks[..], [Entry::Task { task, line: 3, .. }] if task.priority == Some(7) && task.label == "shop")
+        matches!(&tasks[..], [SeedLine::Task { task, line: 3, .. }] if task.priority == Some(7) && task.label == "shop")
     );
     check("s.csv", "url,priority\na.example,high", &["~`high`"]);
 }
@@ -187,7 +187,7 @@ fn an_argument_is_a_url_or_a_mistyped_file() {
         assert!(from_argument(file).is_none(), "{file}");
     }
     assert_eq!(from_argument("Shop.co.uk/a").map(describe).unwrap(), "https://shop.co.uk/a");
-    assert!(matches!(from_argument("ftp://a.example/"), Some(Entry::Invalid { .. })));
+    assert!(matches!(from_argument("ftp://a.example/"), Some(SeedLine::Invalid { .. })));
 }
 
 proptest! {
@@ -228,7 +228,7 @@ proptest! {
         name in prop::sample::select(vec!["s.csv", "-"]),
     ) {
         let result = read(&bytes[..], name, &ReadOptions::default(), &mut |entry| {
-            if let Entry::Task { task, url, .. } = entry {
+            if let SeedLine::Task { task, url, .. } = entry {
                 assert_eq!(task.check(), Ok(url));
             }
             ControlFlow::Continue(())

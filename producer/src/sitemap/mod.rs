@@ -24,7 +24,7 @@ use tokio::runtime::Handle;
 use url::Url;
 
 use crate::seeds::address::{self, shown};
-use crate::seeds::{self, Entry};
+use crate::seeds::{self, SeedLine};
 pub(crate) use fetch::Downloader;
 use link::Link;
 
@@ -41,7 +41,7 @@ pub(crate) fn walk(
     start: &str,
     downloader: &mut Downloader,
     runtime: &Handle,
-    emit: &mut dyn FnMut(&str, Entry) -> ControlFlow<()>,
+    emit: &mut dyn FnMut(&str, SeedLine) -> ControlFlow<()>,
 ) -> Result<()> {
     let mut walk = Walk { downloader, runtime, emit, waiting: VecDeque::new(), seen: HashSet::new(), named: None };
     let mut flow = walk.begin(start).with_context(|| format!("cannot read the sitemap {}", shown(start)))?;
@@ -50,7 +50,7 @@ pub(crate) fn walk(
     {
         walk.named = Some(named);
         flow = walk.visit(&url, depth).unwrap_or_else(|error| {
-            (walk.emit)(&shown(url.as_str()), Entry::Invalid { line: 0, cause: format!("{error:#}") })
+            (walk.emit)(&shown(url.as_str()), SeedLine::Invalid { line: 0, cause: format!("{error:#}") })
         });
     }
     Ok(())
@@ -67,7 +67,7 @@ fn latest_time(lastmod: &str) -> Option<i64> {
 struct Walk<'a> {
     downloader: &'a mut Downloader,
     runtime: &'a Handle,
-    emit: &'a mut dyn FnMut(&str, Entry) -> ControlFlow<()>,
+    emit: &'a mut dyn FnMut(&str, SeedLine) -> ControlFlow<()>,
     /// URLs only, so that nothing in a sitemap can name a local file.
     waiting: VecDeque<(Url, u32, Url)>,
     seen: HashSet<Fingerprint>,
@@ -84,8 +84,8 @@ impl Walk<'_> {
             return self.read(File::open(start)?, start, None, 0);
         }
         let url = match seeds::from_argument(start) {
-            Some(Entry::Task { url, .. }) if url.has_host() => url,
-            Some(Entry::Invalid { cause, .. }) => bail!(cause),
+            Some(SeedLine::Task { url, .. }) if url.has_host() => url,
+            Some(SeedLine::Invalid { cause, .. }) => bail!(cause),
             _ => bail!("there is no such file; give a file, a sitemap's URL or a site's"),
         };
         self.named = Some(url.clone());
@@ -146,15 +146,15 @@ impl Walk<'_> {
                             .insert(Stamp::new(key(&url), Default::default(), Default::default()))
                             .found_from(named, &url);
                     }
-                    Entry::Task { task, url, line, lastmod: latest_time(lastmod) }
+                    SeedLine::Task { task, url, line, lastmod: latest_time(lastmod) }
                 }
-                Err(cause) => Entry::Invalid { line, cause },
+                Err(cause) => SeedLine::Invalid { line, cause },
             },
             Ok(Link::Sitemap(text)) => match resolve(text, base).and_then(|(_, url)| self.add(url, depth + 1)) {
                 Ok(()) => return ControlFlow::Continue(()),
-                Err(cause) => Entry::Invalid { line, cause },
+                Err(cause) => SeedLine::Invalid { line, cause },
             },
-            Err(cause) => Entry::Invalid { line, cause },
+            Err(cause) => SeedLine::Invalid { line, cause },
         };
         (self.emit)(name, entry)
     }

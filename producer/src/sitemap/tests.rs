@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
-use leveret_common::settings::SiteOptions;
+use leveret_fetch::SiteOptions;
 
 use super::*;
 
@@ -64,8 +64,8 @@ fn walked(start: &str, allowed: &str, proxy: Option<&str>) -> Vec<String> {
     let mut found = Vec::new();
     let result = walk(start, &mut downloader, tokio::runtime::Runtime::new().unwrap().handle(), &mut |_, entry| {
         found.push(match entry {
-            Entry::Task { task, .. } => task.url,
-            Entry::Invalid { line, cause } => format!("{line}: {cause}"),
+            SeedLine::Task { task, .. } => task.url,
+            SeedLine::Invalid { line, cause } => format!("{line}: {cause}"),
         });
         ControlFlow::Continue(())
     });

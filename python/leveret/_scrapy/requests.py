@@ -17,6 +17,8 @@ from leveret._scrapy import Refused, tagged
 
 #: The key of a task's `meta` that holds all else of its request.
 STATE = "_request"
+#: In seconds, as a task's option.
+LONGEST_TIMEOUT = 86_400
 #: The least Scrapy priority of each of Leveret's from 1 to 10. So 0 becomes 3.
 LEVELS = [-99, -9, 0, 1, 2, 3, 5, 10, 20, 100]
 #: Keys of `meta` that ask for something that Leveret cannot do for one request.
@@ -69,25 +71,25 @@ class Converter:
             self.names[function] = names[0]
         return self.names[function]
 
-    def wishes(self, request: Request) -> dict[str, object]:
+    def options(self, request: Request) -> dict[str, object]:
         """What the worker itself must do otherwise for this task."""
         # Scrapy's own middleware follows redirects, so that each hop passes the project's middleware too.
-        meta, wishes = request.meta, dict[str, object](not_followed=[200, 301, 302, 303, 307, 308])
+        meta, options = request.meta, dict[str, object](redirects=False)
         for key in REFUSED.keys() & meta.keys():
             if meta[key] and (key != "dont_obey_robotstxt" or self.settings.getbool("ROBOTSTXT_OBEY")):
                 raise Refused(f"Leveret cannot honour meta[{key!r}]; {REFUSED[key]}")
         if meta.get("dont_retry") or "max_retry_times" in meta:
-            wishes["retries"] = 0 if meta.get("dont_retry") else int(meta["max_retry_times"])
-        if "download_timeout" in meta:
-            wishes["timeout"] = float(meta["download_timeout"])
+            options["retries"] = 0 if meta.get("dont_retry") else max(0, int(meta["max_retry_times"]))
+        if meta.get("download_timeout"):
+            options["timeout"] = min(float(meta["download_timeout"]), LONGEST_TIMEOUT)
         if meta.get("dont_merge_cookies"):
-            wishes["no_jar"] = True
+            options["jar"] = False
         elif meta.get("cookiejar") is not None:
-            wishes["jar"] = repr(meta["cookiejar"])
-        return wishes
+            options["jar"] = repr(meta["cookiejar"])
+        return options
 
     def task(self, request: Request) -> dict[str, Any]:
-        state = self.wishes(request)
+        options, state = self.options(request), dict[str, object]()
         for role in ("callback", "errback"):
             if (callback := getattr(request, role)) is not None:
                 state[role] = self.name_of(callback, role)
@@ -100,10 +102,17 @@ class Converter:
             raise Refused(f"Leveret fetches only http, https and data URLs, not {request.url[:100]}")
         lines = request.headers.items()
         headers = {name.decode(): b", ".join(values).decode(errors="replace") for name, values in lines if values}
-        if request.cookies and self.cookies and "no_jar" not in state:
-            headers["Cookie"], state["keeps_cookies"] = cookie_line(request), True
+        if request.cookies and self.cookies and options.get("jar") is not False:
+            headers["Cookie"] = cookie_line(request)
+            options["keep_cookies"] = state["keeps_cookies"] = True
         priority = bisect.bisect_right(LEVELS, request.priority)
-        task = {"url": request.url, "priority": priority, "headers": headers, "meta": {STATE: state}}
+        task = {
+            "url": request.url,
+            "priority": priority,
+            "headers": headers,
+            "options": options,
+            "meta": {STATE: state},
+        }
         if "callback" in state:
             task["label"] = state["callback"]
         if request.method != "GET" or request.body:
@@ -116,7 +125,7 @@ class Converter:
     def request(self, head: dict[str, Any]) -> Request:
         """A task from another source, such as `leveret enqueue`, goes to `parse` with its meta."""
         record, sent = head["record"], head["request"]
-        state = record["meta"].get(STATE) or {"meta": record["meta"]}
+        state = record["meta"].get(STATE, {"meta": record["meta"]})
         kind = tagged.class_of(state["class"]) if "class" in state else Request
         if not issubclass(kind, Request):
             raise Refused(f"the task holds a {state['class']}, which is no request")

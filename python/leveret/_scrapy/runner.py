@@ -285,8 +285,7 @@ class Runner:
         if request.dont_filter or not self.filters:
             # Unlike a forced task, it is the same one if its page is read again after a crash.
             answer.unfiltered[request.url] += 1
-            task["key"] = f"{answer.id} {answer.unfiltered[request.url]}"
-            task["meta"][STATE]["is_unfiltered"] = True
+            task["options"]["key"] = f"{answer.id} {answer.unfiltered[request.url]}"
         answer.follow.append(task)
 
     def fail(self, error: Exception, answer: Answer, response: Response | None) -> None:

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::sleep;
 use std::time::Instant;
 
-use leveret_common::services::Program;
+use leveret::services::Program;
 use rustix::process::Signal;
 use serde_json::json;
 

@@ -5,7 +5,8 @@ use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use leveret_common::services::{Endpoints, Program, Services};
+use leveret::services::{Program, Services};
+use leveret_common::Endpoints;
 use serde_json::Value;
 use tempfile::TempDir;
 

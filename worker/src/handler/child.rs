@@ -34,7 +34,7 @@ pub(super) struct Greeting {
     error: Option<String>,
     /// The pages that it takes at once.
     pub concurrency: usize,
-    /// It stands for a whole downloader: it is told of failed tasks too, and its tasks may carry wishes.
+    /// It stands for a whole downloader: it gets every answer as bytes, with its cookies, and failed tasks too.
     pub downloads: bool,
     /// Changes with its code.
     pub code: String,

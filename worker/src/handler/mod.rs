@@ -106,35 +106,28 @@ impl Parser {
             if let Value::Object(item) = item { Ok(item) } else { Err(Fault::refused("an item is not a JSON object")) }
         };
         let items = items.into_iter().map(item).collect::<Result<_, _>>()?;
-        let has_keys = matches!(self, Self::Exec(children) if children.downloads());
-        let found = follow.iter().filter_map(|task| found(task, question.base, has_keys).transpose());
+
+        let found = follow.iter().filter_map(|task| found(task, question.base).transpose());
         Ok((items, found.collect::<Result<_, _>>()?, remarks))
     }
 }
 
 /// A link that leads to no web page, as `mailto:` does, is the site's doing and is left out. A malformed task is the
 /// parser's.
-fn found(task: &RawValue, base: &Url, has_keys: bool) -> Result<Option<Found>, Fault> {
-    #[derive(serde::Deserialize)]
-    struct Keyed {
-        key: Option<String>,
-        meta: Option<Box<RawValue>>,
-    }
+fn found(task: &RawValue, base: &Url) -> Result<Option<Found>, Fault> {
     let (text, bad) = (task.get(), |cause: String| Fault::refused(format!("a task to follow is wrong: {cause}")));
     let mut task = match serde_json::from_str::<String>(text) {
         Ok(url) => Task::new(url),
         _ if text.starts_with('{') => Task::parse(text).map_err(|error| bad(error.to_string()))?,
         _ => return Err(bad("it must be a URL or an object".to_owned())),
     };
-    // From any other parser, `key` is the user's own, and has joined `meta`.
-    let keyed = has_keys.then(|| serde_json::from_str(text).ok()).flatten();
-    let key = keyed.and_then(|Keyed { key, meta }| key.inspect(|_| task.meta = meta));
+
     let Some(url) = base.join(&task.url).ok().and_then(|url| leveret_common::task::parse_url(url.as_str()).ok()) else {
         return Ok(None);
     };
     task.url = url.into();
     let url = task.check().map_err(|error| bad(error.to_string()))?;
-    Ok(Some(Found { url, task, key }))
+    Ok(Some(Found { url, task }))
 }
 
 fn parsed(items: &[Box<RawValue>]) -> Result<Vec<Value>, Fault> {
@@ -160,7 +153,7 @@ mod tests {
         let link = Link::to("../p?q=1").priority(7).label("item").meta("sku", 3).header("X-Key", "k");
         let link = link.method("post").body("a=1").force();
         let base = Url::parse("http://shop.example/a/b").unwrap();
-        let task = found(&to_raw_value(&Value::from(link)).unwrap(), &base, false).ok().flatten().unwrap().task;
+        let task = found(&to_raw_value(&Value::from(link)).unwrap(), &base).ok().flatten().unwrap().task;
         assert_eq!(
             String::from_utf8(task.to_json()).unwrap(),
             r#"{"url":"http://shop.example/p?q=1","priority":7,"method":"POST","headers":{"X-Key":"k"},"body":"a=1","meta":{"sku":3},"label":"item","force":true}"#

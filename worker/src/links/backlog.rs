@@ -14,7 +14,8 @@ use leveret_common::{Crawl, Error, Result, crash};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use crate::options::{Order, WorkerOptions};
+use crate::options::WorkerOptions;
+use crate::spec::Order;
 use crate::stats::Stats;
 
 const PACKS_AT_ONCE: usize = 4;
@@ -40,8 +41,14 @@ pub(super) struct Added {
 
 impl Backlog {
     pub(crate) fn new(crawl: &Crawl, publisher: Publisher, options: &WorkerOptions) -> Self {
-        let intake = Intake::new(crawl, publisher.clone(), options.page.max_depth.is_some());
-        Self { intake, broker: crawl.broker.clone(), publisher, most: options.max_queued, order: options.order }
+        let intake = Intake::new(crawl, publisher.clone(), options.page.spec.max_depth.is_some());
+        Self {
+            intake,
+            broker: crawl.broker.clone(),
+            publisher,
+            most: options.max_queued,
+            order: options.page.spec.order,
+        }
     }
 
     /// For links that the ledger has just been asked about. Ends when the broker has confirmed them all.

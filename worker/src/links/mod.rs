@@ -21,7 +21,8 @@ use memory::{Memory, Sighting};
 
 use crate::found::Found;
 use crate::job::Job;
-use crate::options::{Order, WorkerOptions};
+use crate::options::WorkerOptions;
+use crate::spec::Order;
 use crate::stats::Stats;
 
 /// Each batch costs the broker a sync, so under load they keep this distance.
@@ -64,9 +65,10 @@ pub(crate) struct Links {
 
 impl Links {
     pub(crate) fn start(crawl: &Crawl, backlog: Backlog, options: &WorkerOptions, stats: Arc<Stats>) -> Self {
-        let (has_max_depth, store) = (options.page.max_depth.is_some(), crawl.store.clone());
+        let (has_max_depth, store) = (options.page.spec.max_depth.is_some(), crawl.store.clone());
         let (requests, inbox) = mpsc::unbounded_channel();
-        let (memory, order, budget) = (Arc::<Mutex<Memory>>::default(), options.order, options.host_budget);
+        let (memory, order, budget) =
+            (Arc::<Mutex<Memory>>::default(), options.page.spec.order, options.page.spec.host_budget);
         tokio::spawn(Batcher { backlog, stats, store, order, budget, memory: memory.clone() }.run(inbox));
         Self { requests, memory, ignored_params: crawl.ignored_params.clone(), has_max_depth }
     }
@@ -83,9 +85,9 @@ impl Links {
                 task.url.clear();
             }
         }
-        let (run, depth) = (job.stamp.run, if job.is_prelude() { 0 } else { job.stamp.depth.saturating_add(1) });
+        let (run, depth) = (job.stamp.run, if job.task.gives_seeds() { 0 } else { job.stamp.depth.saturating_add(1) });
         let sighting = Sighting { run, epoch, depth: if self.has_max_depth { depth } else { 0 } };
-        let ids: Vec<_> = found.iter().map(|found| found.id(&self.ignored_params)).collect();
+        let ids: Vec<_> = found.iter().map(|found| found.task.fingerprint(&found.url, &self.ignored_params)).collect();
         let mut links: Vec<(Fingerprint, Found)> = ids.into_iter().zip(found).collect();
         {
             let memory = self.memory.locked();
@@ -163,7 +165,7 @@ impl Batcher {
             let mut admitted = self.store.within_budget(budget, &entries).await?.into_iter().skip(batch.len());
             let offered = new.len();
             new.retain(|_| admitted.next().unwrap_or(false));
-            self.stats.notebook.tally("link:budget", (offered - new.len()) as u64);
+            self.stats.run.tally("link:budget", (offered - new.len()) as u64);
         }
 
         let (mut offers, mut bytes, mut levels) = (Vec::new(), 0, vec![None; batch.len()]);

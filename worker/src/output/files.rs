@@ -7,10 +7,10 @@ use std::path::Path;
 
 use data_encoding::{BASE64, HEXLOWER};
 use http::header::{CONTENT_TYPE, HeaderValue};
-use leveret_common::net::Bucket;
 use leveret_common::record::StoredFile;
 use leveret_common::{Error, Result};
 use leveret_fetch::{Response, Spool};
+use leveret_stored::Bucket;
 use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
 use tokio::task::block_in_place;

@@ -12,12 +12,12 @@ use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use leveret_common::broker::{Message, Publisher, Queue, Route};
-use leveret_common::net::Bucket;
 use leveret_common::{Crawl, Error, Result, unique_name};
+use leveret_stored::Bucket;
 
 use files::Files;
 use folder::Folder;
-pub(crate) use shape::{Entry, Shape};
+pub(crate) use shape::{EncodedRecord, Shape};
 use sink::{Sink, Writer};
 pub(crate) use stalls::Stalls;
 pub(crate) use transcript::Transcript;
@@ -161,7 +161,7 @@ impl Outputs {
         ))
     }
 
-    pub(crate) async fn write(&self, mut entry: Entry) -> Result<()> {
+    pub(crate) async fn write(&self, mut entry: EncodedRecord) -> Result<()> {
         let publisher = match &self.records {
             Outlet::Batches(writer) => return writer.write(entry).await,
             Outlet::Broker(publisher) => publisher,

@@ -15,14 +15,14 @@ pub(crate) enum Shape {
 }
 
 /// A record that is ready to be written.
-pub(crate) struct Entry {
+pub(crate) struct EncodedRecord {
     pub(super) values: Vec<Vec<u8>>,
     /// Its share of the memory budget, until it is safe.
     _room: Share,
 }
 
 impl Shape {
-    pub(crate) fn entry(self, record: &Record) -> Entry {
+    pub(crate) fn entry(self, record: &Record) -> EncodedRecord {
         let values = match self {
             Self::Items if record.itemized => record.items.iter().map(|item| json(item, 0)).collect(),
             Self::Items if record.outcome != Outcome::Fetched => Vec::new(),
@@ -33,7 +33,7 @@ impl Shape {
                 vec![line]
             }
         };
-        Entry { values, _room: Share::default() }
+        EncodedRecord { values, _room: Share::default() }
     }
 }
 
@@ -43,7 +43,7 @@ fn json(value: &impl serde::Serialize, body: usize) -> Vec<u8> {
     json
 }
 
-impl Entry {
+impl EncodedRecord {
     pub(super) fn size(&self) -> usize {
         self.values.iter().map(Vec::len).sum()
     }
@@ -54,7 +54,7 @@ impl Entry {
     }
 }
 
-impl From<Vec<u8>> for Entry {
+impl From<Vec<u8>> for EncodedRecord {
     fn from(value: Vec<u8>) -> Self {
         Self { values: vec![value], _room: Share::default() }
     }

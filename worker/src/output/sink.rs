@@ -5,16 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use leveret_common::net::Bucket;
 use leveret_common::store::Store;
 use leveret_common::{Error, Result};
+use leveret_stored::Bucket;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::block_in_place;
 use tokio::time::{Instant, timeout_at};
 
 use super::folder::{Folder, Namer, compress};
 use super::stalls::said_if_slow;
-use super::{Entry, Stalls};
+use super::{EncodedRecord, Stalls};
 use crate::options::{Compression, WorkerOptions};
 
 const BATCH_BYTES: usize = 8 * 1024 * 1024;
@@ -32,7 +32,7 @@ pub(super) enum Sink {
     Redis(Store, String),
 }
 
-type Pending = (Entry, oneshot::Sender<Result<()>>);
+type Pending = (EncodedRecord, oneshot::Sender<Result<()>>);
 
 pub(super) struct Writer(mpsc::UnboundedSender<Pending>);
 
@@ -44,7 +44,7 @@ impl Writer {
             while let Some(first) = inbox.recv().await {
                 let start = Instant::now();
                 let (mut entries, waiting): (Vec<_>, Vec<_>) = sink.gather(first, &mut inbox).await.into_iter().unzip();
-                let size: usize = entries.iter().map(Entry::size).sum();
+                let size: usize = entries.iter().map(EncodedRecord::size).sum();
                 let values = entries.iter_mut().flat_map(|entry| entry.values.drain(..)).map(Bytes::from).collect();
                 let result = said_if_slow(sink.write(values, &stalls)).await;
                 for written in waiting {
@@ -64,7 +64,7 @@ impl Writer {
         Self(sender)
     }
 
-    pub(super) async fn write(&self, entry: Entry) -> Result<()> {
+    pub(super) async fn write(&self, entry: EncodedRecord) -> Result<()> {
         if entry.values.is_empty() {
             return Ok(());
         }

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use bytes::Bytes;
 
-use super::Entry;
+use super::EncodedRecord;
 use super::folder::{Folder, check};
 use crate::options::Compression;
 
@@ -26,7 +26,7 @@ impl Transcript {
         })
     }
 
-    pub(crate) async fn add(&mut self, entry: Entry) -> Result<()> {
+    pub(crate) async fn add(&mut self, entry: EncodedRecord) -> Result<()> {
         entry.values.iter().for_each(|value| self.batch.extend(value));
         if self.batch.len() < BATCH_BYTES { Ok(()) } else { self.flush().await }
     }

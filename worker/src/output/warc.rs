@@ -17,7 +17,7 @@ use url::Position;
 use super::files::sha256;
 use super::folder::Folder;
 use super::sink::{Sink, Writer};
-use super::{Entry, Stalls};
+use super::{EncodedRecord, Stalls};
 use crate::cpu;
 use crate::memory::Memory;
 use crate::options::Compression;
@@ -50,7 +50,7 @@ impl Archive {
             let built = cpu::run(|| exchange(request, response, &self.user_agent, self.max_body)).await;
             built.map_err(|error| Error::Away(format!("cannot read a body back for the WARC: {error}")))
         };
-        self.writer.write(Entry::from(self.stalls.insist(build).await?).holding(&mut room)).await
+        self.writer.write(EncodedRecord::from(self.stalls.insist(build).await?).holding(&mut room)).await
     }
 }
 

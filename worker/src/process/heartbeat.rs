@@ -98,7 +98,7 @@ impl Heartbeat {
         self.reload_limits().await?;
         self.update_report();
         let (control, stats) = (self.vitals.control.clone(), &self.vitals.stats);
-        let (totals, notes, limits) = (stats.take_changes(), stats.notebook.take(), control.limits.borrow().to_json());
+        let (totals, notes, limits) = (stats.take_changes(), stats.run.take(), control.limits.borrow().to_json());
         let Orders { run, paused, .. } = *control.orders.borrow();
         let recalled = self.recalling.take_if(|(_, task)| task.is_finished()).map_or(0, |(recall, _)| recall);
         let beat = Beat {

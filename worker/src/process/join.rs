@@ -1,6 +1,5 @@
 //! Joins the fleet: the rules must be the same, and the host limits become the same.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
@@ -13,12 +12,13 @@ use leveret_common::text::counted;
 use tracing::{info, warn};
 
 use crate::plan::Plan;
+use crate::spec::{Parts, RULES};
 
 pub(super) struct Member {
     pub id: String,
     /// In milliseconds.
     pub lease_time: u64,
-    /// This worker's rules, as Redis keeps them.
+    /// This worker's `Spec`, as Redis keeps them.
     pub rules: String,
     pub limits: Limits,
     /// The last `leveret stop` before it joined, which is not meant for it.
@@ -42,13 +42,16 @@ pub(super) async fn announce(crawl: &Crawl, id: &str) -> Infallible {
 }
 
 pub(super) async fn join(plan: &Plan, crawl: &Crawl, id: String) -> Result<Member> {
-    let (options, rules) = (&plan.options, serde_json::to_string(&plan.rules)?);
+    let (options, rules) = (&plan.options, plan.spec.to_json());
+    let differences = |fleet: &Option<String>| {
+        fleet.as_deref().map(|fleet| plan.spec.differences(&Parts::from_json(fleet)).join(", ")).unwrap_or_default()
+    };
     if plan.resumes_blindly && !options.change_rules {
         refuse_to_forget(plan, crawl).await?;
     }
     let report = newcomer(id);
-    let (lease_time, revisit) = (options.lease_time.as_millis() as u64, options.page.max_depth.is_some());
-    let mut join = Join { report: &report, lease_time, rules: &rules, change: options.change_rules, revisit };
+    let (lease_time, has_max_depth) = (options.lease_time.as_millis() as u64, options.page.spec.max_depth.is_some());
+    let mut join = Join { report: &report, lease_time, rules: &rules, change: options.change_rules, has_max_depth };
     let mut joined = crawl.store.join(&join).await?;
     let own = &plan.limits.limits;
     let differs = joined.refused || joined.rules.as_ref() != Some(&rules) || joined.limits != Some(own.to_json());
@@ -58,14 +61,14 @@ pub(super) async fn join(plan: &Plan, crawl: &Crawl, id: String) -> Result<Membe
             "this worker differs from the live fleet ({}) in its {}; give it the same settings file and options, or \
              pass --change-rules if the change is meant",
             counted(joined.fleet, "worker"),
-            differences(&plan.rules, joined.rules.as_deref()).join(", ")
+            differences(&joined.rules)
         );
     } else if joined.refused {
         join.change = true;
         joined = crawl.store.join(&join).await?;
     }
-    if joined.rules.as_ref().is_some_and(|old| *old != rules) && (joined.within_run || fleet.is_some()) {
-        let changed = differences(&plan.rules, joined.rules.as_deref()).join(", ");
+    let changed = differences(&joined.rules);
+    if !changed.is_empty() && (joined.within_run || fleet.is_some()) {
         warn!(
             "the rules change within this run ({changed}); pages that are done keep the links and items that they gave"
         );
@@ -87,8 +90,9 @@ async fn refuse_to_forget(plan: &Plan, crawl: &Crawl) -> Result<()> {
     let survey = crawl.store.survey().await?;
     let is_under_way = survey.total_open() > 0 && survey.fetched + survey.skipped + survey.failed > 0;
     let Some(rules) = survey.rules.filter(|_| is_under_way) else { return Ok(()) };
-    let mut forgotten = differences(&plan.rules, Some(&rules));
-    forgotten.retain(|name| !plan.asked_for.contains(&name.as_str()));
+    let fleet = Parts::from_json(&rules);
+    let mut forgotten = plan.spec.differences(&fleet);
+    forgotten.retain(|name| if *name == RULES { !plan.scraper.rules.follows() } else { !plan.spec.has(name) });
     ensure!(
         forgotten.is_empty(),
         "the run of {} has other {} than this command, and its settings are not kept in this folder; resume where it \
@@ -111,10 +115,4 @@ async fn live_fleet(crawl: &Crawl, own: &str) -> Result<Option<Limits>> {
         }
     }
     Ok(None)
-}
-
-fn differences(own: &BTreeMap<String, String>, fleet: Option<&str>) -> Vec<String> {
-    let fleet: BTreeMap<String, String> = serde_json::from_str(fleet.unwrap_or_default()).unwrap_or_default();
-    let names = own.keys().chain(fleet.keys()).filter(|name| fleet.get(*name) != own.get(*name)).cloned();
-    Vec::from_iter(names.collect::<BTreeSet<_>>())
 }

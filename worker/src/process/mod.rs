@@ -151,7 +151,8 @@ async fn start(plan: Plan, crawl: Crawl) -> Result<(Arc<Pipeline>, Rounds, Heart
         stalls: outputs.stalls.clone(),
         has_browser: renderer.browser.is_some(),
     };
-    let recaller = Recaller { broker: crawl.broker.clone(), publisher: publisher.clone(), order: options.order };
+    let recaller =
+        Recaller { broker: crawl.broker.clone(), publisher: publisher.clone(), order: options.page.spec.order };
     let mut heartbeat = Heartbeat::new(crawl.clone(), vitals, recaller, member, limits);
     // A worker that joins a paused crawl must know so before it takes a task.
     heartbeat.beat().await?;
@@ -165,7 +166,7 @@ async fn start(plan: Plan, crawl: Crawl) -> Result<(Arc<Pipeline>, Rounds, Heart
         robots,
         answered,
         groups: Groups::new(),
-        targets: Targets { crawl: (scraper.may_find_tasks() || options.page.canonical).then(|| crawl.clone()) },
+        targets: Targets { crawl: (scraper.may_find_tasks() || options.page.spec.canonical).then(|| crawl.clone()) },
         options: options.clone(),
         control: control.clone(),
         stats: stats.clone(),

@@ -11,7 +11,7 @@ use leveret_common::text::counted;
 use tracing::info;
 use url::Url;
 
-use crate::options::Order;
+use crate::spec::Order;
 
 /// Tasks in shorter queues are about to come back anyway.
 const SHORTEST: Duration = Duration::from_secs(4);

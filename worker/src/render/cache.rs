@@ -11,18 +11,18 @@ const BYTES: u64 = 64 * 1024 * 1024;
 /// A site that changes its scripts under the same names is seen to within this time.
 const TIME: Duration = Duration::from_secs(600);
 
-type Entry = (Arc<Answer>, Instant);
+type CachedAnswer = (Arc<Answer>, Instant);
 
 #[derive(Clone)]
 struct BySize;
 
-impl Weighter<String, Entry> for BySize {
-    fn weight(&self, key: &String, (answer, _): &Entry) -> u64 {
+impl Weighter<String, CachedAnswer> for BySize {
+    fn weight(&self, key: &String, (answer, _): &CachedAnswer) -> u64 {
         (1024 + key.len() + answer.body.len()) as u64
     }
 }
 
-pub(super) struct CodeCache(Cache<String, Entry, BySize>);
+pub(super) struct CodeCache(Cache<String, CachedAnswer, BySize>);
 
 impl CodeCache {
     pub(super) fn new() -> Self {

@@ -2,7 +2,7 @@
 //! this.
 
 mod cache;
-mod habits;
+mod history;
 mod parts;
 
 use std::sync::Arc;
@@ -14,22 +14,23 @@ use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue};
 use leveret_browser::{Browser, Error, NOT_INSTALLED, Script, Visit};
 use leveret_common::ByHost;
 use leveret_common::record::{Failure, Reason};
-use leveret_common::settings::SiteOptions;
 use leveret_common::task::{Render, host_of};
 use leveret_common::text::excerpt;
+use leveret_fetch::SiteOptions;
 use leveret_fetch::{FetchError, Fetcher, Response};
 use leveret_markup::{is_html, text};
 
 use self::cache::CodeCache;
-use self::habits::Habits;
+use self::history::RenderHistory;
 pub(crate) use self::parts::Outside;
 use self::parts::{Parts, Seen};
 use crate::job::Job;
-use crate::options::{PageOptions, Save};
+use crate::options::PageOptions;
+use crate::spec::Save;
 
-use crate::rules::{RenderRule, Rules};
 use crate::scrape::{Fetched, Rendering, Scraper};
 use crate::stop::{Retry, Stop};
+use leveret_extract::rules::{RenderRule, Rules};
 
 /// A page whose own site has failed one of its requests is tried so often, and then taken as it is.
 const TRIES_FOR_A_WHOLE_PAGE: u32 = 3;
@@ -43,7 +44,7 @@ pub(crate) struct Renderer {
     /// It keeps every request's fate, for `try`.
     explains: bool,
     cache: CodeCache,
-    habits: Habits,
+    history: RenderHistory,
 }
 
 impl Renderer {
@@ -56,11 +57,11 @@ impl Renderer {
         site: &SiteOptions,
         retries: Option<u32>,
     ) -> anyhow::Result<Self> {
-        let (browser, screenshots) = (fetcher.browser().cloned(), options.save.contains(&Save::Screenshot));
+        let (browser, screenshots) = (fetcher.browser().cloned(), options.spec.save.contains(&Save::Screenshot));
         let is_wanted = site.render.is_on() || screenshots;
         ensure!(browser.is_some() || !is_wanted || site.tabs == 0, "pages are to be rendered, but {NOT_INSTALLED}");
         browser.iter().filter(|_| screenshots).for_each(|browser| browser.show_pictures());
-        let (options, cache, habits) = (options.clone(), CodeCache::new(), Habits::new());
+        let (options, cache, history) = (options.clone(), CodeCache::new(), RenderHistory::new());
         Ok(Self {
             browser,
             rules,
@@ -69,7 +70,7 @@ impl Renderer {
             retries: retries.unwrap_or(0),
             explains: retries.is_none(),
             cache,
-            habits,
+            history,
         })
     }
 
@@ -86,7 +87,7 @@ impl Renderer {
     }
 
     fn takes_screenshots(&self) -> bool {
-        self.options.save.contains(&Save::Screenshot)
+        self.options.spec.save.contains(&Save::Screenshot)
     }
 
     fn rule(&self, job: &Job) -> Option<&RenderRule> {
@@ -112,7 +113,7 @@ impl Renderer {
             && match self.mode(job, usual) {
                 Render::Never => false,
                 Render::Always => true,
-                Render::Auto => self.habits.always_needs_it(&job.target.url),
+                Render::Auto => self.history.always_needs_it(&job.target.url),
             }
     }
 
@@ -131,7 +132,7 @@ impl Renderer {
         let url = job.target.url.clone();
         if mode == Render::Auto {
             let is_lacking = scraper.lacks_content(Fetched::plain(job, response)).await?;
-            if !self.habits.is_worth_it(&url, is_lacking) {
+            if !self.history.is_worth_it(&url, is_lacking) {
                 return Ok(None);
             }
         }
@@ -141,7 +142,7 @@ impl Renderer {
                 |page: &Response| page.body.bytes().map(|html| text::visible(page.document(&url, &html).text())).ok();
             let has_helped =
                 !scraper.lacks_content(Fetched::plain(job, &shown)).await? || text(response) != text(&shown);
-            self.habits.note_rendering(&url, has_helped);
+            self.history.note_rendering(&url, has_helped);
         }
         *response = shown;
         Ok(Some(rendering))

@@ -23,10 +23,10 @@ use crate::job::Job;
 use crate::options::PageOptions;
 
 use crate::robots::{self, Robots};
-use crate::rules::RenderRule;
 use crate::scrape::Requested;
 use crate::stop::{Retry, Stop};
 use crate::visit::Visitor;
+use leveret_extract::rules::RenderRule;
 
 const MOST_NOTED: usize = 200;
 
@@ -151,8 +151,8 @@ impl<'a> Parts<'a> {
     async fn fetch(&self, asked: Asked) -> Result<Answer, Stop> {
         let (kind, fetcher) = (asked.kind, self.outside.fetcher);
         let part = Part::new(asked, &self.job.task, &self.job.target);
-        fetcher.spares(&part.target.url).map_or(Ok(()), |why| Err(Stop::Skipped(why)))?;
-        if matches!(kind, Kind::Navigation | Kind::Frame) && !self.options.ignore_robots {
+        fetcher.must_not_visit(&part.target.url).map_or(Ok(()), |why| Err(Stop::Skipped(why)))?;
+        if matches!(kind, Kind::Navigation | Kind::Frame) && !self.options.spec.ignore_robots {
             self.check_robots(&part.target).await?;
         }
         let (mut response, cap) = (self.send(fetcher.prepare_part(&part)).await?, fetcher.cap(Purpose::Part));
@@ -170,9 +170,9 @@ impl<'a> Parts<'a> {
         let (seen, start) = (&mut *self.seen.locked(), response.body.start(1024).map_err(FetchError::spool)?);
         let steps = self.rule.is_some_and(|rule| !rule.script.steps.is_empty());
         seen.redirects += 1;
-        if seen.redirects > self.options.max_redirects && !steps {
+        if seen.redirects > self.options.spec.max_redirects && !steps {
             let detail =
-                format!("its scripts move on more than {} times; see --max-redirects", self.options.max_redirects);
+                format!("its scripts move on more than {} times; see --max-redirects", self.options.spec.max_redirects);
             return Err(Stop::for_good(Failure::new(Reason::TooManyRedirects, detail)));
         } else if response.status >= 400 {
             return Err(Stop::Failed(response.failure(), Retry::ByReason(Default::default())));

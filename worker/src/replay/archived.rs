@@ -11,7 +11,7 @@ use leveret_fetch::{Cap, Response};
 use leveret_stored::Archived;
 use url::Url;
 
-use super::recorded::{Page, Recorded, header_map};
+use super::recorded::{Recorded, StoredPage, header_map};
 use crate::found::Found;
 use crate::job::Job;
 use crate::scrape::body_hash;
@@ -21,7 +21,7 @@ pub(super) struct Leads {
     ignored: Vec<String>,
     follows: bool,
     /// Records that wait for their bodies, and links for their pages, by the URL that was answered.
-    recorded: HashMap<Fingerprint, Vec<Page>>,
+    recorded: HashMap<Fingerprint, Vec<StoredPage>>,
     linked: HashMap<Fingerprint, Task>,
     has_record: HashSet<Fingerprint>,
     has_begun: bool,
@@ -59,13 +59,13 @@ impl Leads {
         Task::default().fingerprint(url, &self.ignored)
     }
 
-    pub(super) fn lacks_body(&mut self, page: Page) {
+    pub(super) fn lacks_body(&mut self, page: StoredPage) {
         let key = self.key(&page.job.target.url);
         self.has_record.insert(key);
         self.recorded.entry(key).or_default().push(page);
     }
 
-    pub(super) fn note_read(&mut self, Page { job, stored, .. }: &Page, found: Vec<Found>) {
+    pub(super) fn note_read(&mut self, StoredPage { job, stored, .. }: &StoredPage, found: Vec<Found>) {
         self.has_record.extend(stored.as_ref().map(|_| job.task.fingerprint(&job.target.url, &self.ignored)));
         for Found { url, task, .. } in found.into_iter().filter(|_| self.follows) {
             let (key, scope) = (self.key(&url), Some(job.scope().to_owned()).filter(|scope| scope != host_of(&url)));
@@ -92,7 +92,7 @@ impl Leads {
         Archived { url, date, status, headers, body, .. }: Archived,
         run: Run,
         most_bytes: u64,
-    ) -> Option<Page> {
+    ) -> Option<StoredPage> {
         self.has_begun = true;
         let url = Url::parse(&url).ok().filter(|url| url.path() != "/robots.txt")?;
         let (key, is_whole) = (self.key(&url), body.is_some());
@@ -106,7 +106,7 @@ impl Leads {
             let at = waiting.iter().position(|page| {
                 page.stored.as_ref().is_some_and(|record| is_of(record, date, &response, Cap::Refuse(most_bytes)))
             })?;
-            return Some(Page { response: Some(response), most_bytes, ..waiting.swap_remove(at) });
+            return Some(StoredPage { response: Some(response), most_bytes, ..waiting.swap_remove(at) });
         }
         let seed = || Task { label: self.label.clone(), ..Task::new(url.as_str()) };
         let mut task = self.linked.entry(key).or_insert_with(seed).clone();
@@ -123,11 +123,12 @@ impl Leads {
             Job::alone(task, first, Stamp { hop, attempts: 1, ..stamp }),
             date.to_rfc3339_opts(SecondsFormat::Millis, true),
         );
-        Some(Page { job, response: Some(response), is_read: false, most_bytes, fetched_at, stored: None })
+        Some(StoredPage { job, response: Some(response), is_read: false, most_bytes, fetched_at, stored: None })
     }
 
     pub(super) fn without_body(&self) -> u64 {
-        let was_fetched = |page: &&Page| page.stored.as_ref().is_some_and(|record| record.outcome == Outcome::Fetched);
+        let was_fetched =
+            |page: &&StoredPage| page.stored.as_ref().is_some_and(|record| record.outcome == Outcome::Fetched);
         self.cut_short + self.recorded.values().flatten().filter(was_fetched).count() as u64
     }
 }

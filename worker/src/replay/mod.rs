@@ -24,16 +24,16 @@ use tokio::task::JoinHandle;
 use tracing::warn;
 
 use self::archived::Leads;
-use self::recorded::{Page, Recorded};
+use self::recorded::{Recorded, StoredPage};
 use crate::found::Found;
 use crate::handler::Handler;
 use crate::options::PageOptions;
-use crate::output::{Entry, Shape, Transcript};
-use crate::page::Notes;
-use crate::rules::Rules;
+use crate::output::{EncodedRecord, Shape, Transcript};
 use crate::scrape::{Fetched, Scraper};
 use crate::stop::Stop;
 use crate::{cpu, warnings};
+use leveret_extract::page::Notes;
+use leveret_extract::rules::Rules;
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct ReplayOptions {
@@ -89,11 +89,11 @@ enum Stored {
 }
 
 struct Read {
-    entry: Entry,
+    entry: EncodedRecord,
     items: Vec<Item>,
     failure: Option<String>,
     found: Vec<Found>,
-    page: Page,
+    page: StoredPage,
 }
 
 /// Takes in what has been read, in order.
@@ -118,7 +118,8 @@ impl Replay {
             "say where the new records go with --output DIR, or pass --check"
         );
         let scraper =
-            Scraper::new(&options.page, Rules::load(file, options.page.follow)?, global.name.clone(), handler).await?;
+            Scraper::new(&options.page, Rules::load(file, options.page.spec.follow)?, global.name.clone(), handler)
+                .await?;
         ensure!(
             scraper.is_itemized() || !options.check,
             "--check compares items, and there are no extract rules and no parser"
@@ -188,7 +189,7 @@ impl Replay {
     }
 }
 
-async fn read(scraper: &Scraper, mut page: Page) -> Result<Read> {
+async fn read(scraper: &Scraper, mut page: StoredPage) -> Result<Read> {
     let Some(mut response) = page.response.take() else {
         return Ok(Read { entry: Vec::new().into(), items: Vec::new(), failure: None, found: Vec::new(), page });
     };

@@ -6,11 +6,11 @@ use base64::prelude::BASE64_STANDARD;
 use futures_util::TryStreamExt;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use leveret_common::fingerprint::Fingerprint;
-use leveret_common::net::Bucket;
 use leveret_common::record::{Captured, Item, Outcome, Record};
 use leveret_common::revisit::{Revisit, Validators};
 use leveret_common::task::{Hop, Run, Stamp};
 use leveret_fetch::Response;
+use leveret_stored::Bucket;
 use leveret_stored::RecordedTask;
 use serde::Deserialize;
 
@@ -46,7 +46,7 @@ pub(super) struct Recorded {
 }
 
 /// A task with its answer, if that has been found.
-pub(super) struct Page {
+pub(super) struct StoredPage {
     pub job: Job,
     pub response: Option<Response>,
     pub is_read: bool,
@@ -72,7 +72,7 @@ async fn read_file(place: &str) -> Result<Vec<u8>> {
 
 impl Recorded {
     /// `None` if no page was ever read for it.
-    pub(super) async fn into_page(mut self, task: RecordedTask, run: Run) -> Result<Option<Page>> {
+    pub(super) async fn into_page(mut self, task: RecordedTask, run: Run) -> Result<Option<StoredPage>> {
         let was_read =
             matches!(self.reason.as_deref(), None | Some("missing_field" | "handler" | "too_slow" | "unreadable"));
         let Some((mut task, url)) = task.into_task(self.id, run).filter(|_| was_read) else { return Ok(None) };
@@ -97,11 +97,11 @@ impl Recorded {
         headers.extend(kind.and_then(|kind| kind.parse::<HeaderValue>().ok()).map(|kind| (CONTENT_TYPE, kind)));
         let response = body.map(|body| Response::new(self.status.unwrap_or(200), headers, body.into()));
         let (job, fetched_at) = (Job::alone(task, url, stamp), self.fetched_at.clone());
-        Ok(Some(Page { job, response, is_read: false, most_bytes: u64::MAX, fetched_at, stored: Some(self) }))
+        Ok(Some(StoredPage { job, response, is_read: false, most_bytes: u64::MAX, fetched_at, stored: Some(self) }))
     }
 }
 
-impl Page {
+impl StoredPage {
     pub(super) fn is_rendered(&self) -> bool {
         self.stored.as_ref().is_some_and(|stored| stored.rendered)
     }

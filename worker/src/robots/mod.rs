@@ -25,19 +25,19 @@ const CACHE_BYTES: u64 = 4 * 1024 * 1024;
 const ENTRY_BYTES: usize = 200;
 
 /// The rules, and when they go stale.
-type Entry = (Arc<RobotsRules>, Instant);
+type CachedRules = (Arc<RobotsRules>, Instant);
 
 pub(crate) struct Robots {
     /// `try` has no fleet.
     store: Option<Store>,
-    cache: Cache<String, Entry, BySize>,
+    cache: Cache<String, CachedRules, BySize>,
 }
 
 #[derive(Clone)]
 struct BySize;
 
-impl Weighter<String, Entry> for BySize {
-    fn weight(&self, origin: &String, (rules, _): &Entry) -> u64 {
+impl Weighter<String, CachedRules> for BySize {
+    fn weight(&self, origin: &String, (rules, _): &CachedRules) -> u64 {
         // The cache would not take an entry that fills most of it, and its origin would be read for every task.
         ((ENTRY_BYTES + origin.len() + rules.size()) as u64).min(CACHE_BYTES / 4)
     }

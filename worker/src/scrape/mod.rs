@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use leveret_common::Error;
+use leveret_common::fingerprint::Fingerprint;
 use leveret_common::record::{Failure, Reason, Record, StoredFile};
 use leveret_common::revisit::{Digest, Validators};
 use leveret_common::task::{Render, route_of};
@@ -28,10 +29,11 @@ use crate::cpu::{self, When};
 use crate::found::Found;
 use crate::handler::{Fault, FaultKind, Handler, Parser, Question, Remarks};
 use crate::job::Job;
-use crate::options::{PageOptions, Save};
-use crate::page::{self, Limits, Notes, Page, Wants};
-use crate::rules::Rules;
+use crate::options::PageOptions;
+use crate::spec::{Save, Spec};
 use crate::stop::{Retry, Stop};
+use leveret_extract::page::{self, Limits, Notes, Page, Parsed, Wants};
+use leveret_extract::rules::Rules;
 
 /// A page up to this size is short work.
 const QUICK_BYTES: u64 = 48 * 1024;
@@ -49,9 +51,9 @@ pub(crate) struct Scraper {
     saves: Wants,
     saves_headers: bool,
     pages: AtomicU64,
-    max_depth: Option<u32>,
+    pub spec: Spec,
     limits: Limits,
-    /// Of all the settings that decide what a page gives.
+    /// Of the spec, and of the parser's code.
     digest: Digest,
     /// The `--name` that records carry.
     crawl: Option<String>,
@@ -93,15 +95,17 @@ impl Scraper {
         crawl: Option<String>,
         handler: Option<Arc<dyn Handler>>,
     ) -> anyhow::Result<Self> {
-        let saves = |part| options.save.contains(&part);
-        ensure!(!saves(Save::None) || options.save.len() == 1, "--save takes either `none` or a list of parts");
-        let body = saves(Save::Body) || options.save.is_empty() && !rules.extracts();
-        let PageOptions { save, exec, max_links, ignore_nofollow, ignore_traps, .. } = options;
-        let settings = format!("{save:?} {exec:?} {} {max_links} {ignore_nofollow} {ignore_traps}", handler.is_some());
+        let mut spec = Spec { rules: rules.written.clone(), ..options.spec.clone() };
+        spec.save.sort_unstable();
+        let saves = |part| spec.save.contains(&part);
+        ensure!(!saves(Save::None) || spec.save.len() == 1, "--save takes either `none` or a list of parts");
+        let body = saves(Save::Body) || spec.save.is_empty() && !rules.extracts();
+        let named = options.exec.as_deref().or(options.python.as_deref()).or(handler.as_ref().map(|_| "built in"));
+        spec.parser = named.map(|name| Fingerprint::digest(&[name.as_bytes()]));
         let parser = Parser::start(options, handler).await?;
         let code = if let Some(Parser::Exec(children)) = &parser { children.code() } else { "" };
         Ok(Self {
-            digest: Digest::of(&[rules.digest().as_bytes(), settings.as_bytes(), code.as_bytes()]),
+            digest: Digest::of(&[spec.parts().to_json().as_bytes(), code.as_bytes()]),
             parser,
             saves: Wants {
                 body,
@@ -112,10 +116,17 @@ impl Scraper {
                 structured: saves(Save::Structured),
                 ..Wants::default()
             },
-            limits: Limits::new(options),
+            limits: Limits {
+                links: spec.max_links,
+                ignores_nofollow: spec.ignore_nofollow,
+                ignores_traps: spec.ignore_traps,
+                keeps_routes: false,
+                time: options.page_timeout,
+                memory: options.memory_budget as usize,
+            },
             saves_headers: saves(Save::Headers),
             pages: AtomicU64::new(0),
-            max_depth: options.max_depth,
+            spec,
             crawl,
             rules: rules.into(),
         })
@@ -133,8 +144,8 @@ impl Scraper {
         }
     }
 
-    /// The parser is a spider: it hears of failures too, and its tasks carry wishes.
-    pub(crate) fn has_spider(&self) -> bool {
+    /// The parser gets every answer as it came, and is told of failures too.
+    pub(crate) fn hands_over_all(&self) -> bool {
         matches!(&self.parser, Some(Parser::Exec(children)) if children.downloads())
     }
 
@@ -160,7 +171,7 @@ impl Scraper {
         let kind = response.header("content-type").unwrap_or_default();
         let is_data = || ["json", "/xml", "rss+xml", "atom+xml", "rdf+xml"].iter().any(|part| kind.contains(part));
         let is_pdf = || response.body.start(8).is_ok_and(|start| pdf::is_pdf(&start));
-        let is_read = self.has_spider()
+        let is_read = self.hands_over_all()
             || file.is_none()
             || (self.is_itemized() || self.rules.follows()) && is_data()
             || self.reads_pdfs() && is_pdf();
@@ -198,7 +209,7 @@ impl Scraper {
     }
 
     fn follows_from(&self, job: &Job) -> bool {
-        self.max_depth.is_none_or(|most| job.stamp.depth < most)
+        self.spec.max_depth.is_none_or(|most| job.stamp.depth < most)
     }
 
     fn page<'a>(&self, fetched: Fetched<'a>, url: &'a Url, link_header: Option<&'a str>, body: &'a [u8]) -> Page<'a> {
@@ -226,76 +237,96 @@ impl Scraper {
         notes: &mut Notes,
         shape: impl FnOnce(&Record) -> T,
     ) -> Result<Findings<T>, Stop> {
-        let (Fetched { job, response, file, rendering, .. }, size) = (fetched, self.readable(fetched));
-        let is_large = size > SMALL_BYTES;
-        let read = || if size == 0 { Ok(Arc::default()) } else { response.body.shared() };
-        let body = cpu::run_if(is_large, read).await.map_err(FetchError::spool)?;
+        let (job, size) = (fetched.job, self.readable(fetched));
+        let read = || if size == 0 { Ok(Arc::default()) } else { fetched.response.body.shared() };
+        let body = cpu::run_if(size > SMALL_BYTES, read).await.map_err(FetchError::spool)?;
         // No link or item may get the password of the page's URL.
-        let url = &job.target.url;
-        let bare = url.password().and_then(|_| Url::parse(&without_user(url.as_str())).ok());
-        let link_header = self.rules.follows().then(|| response.joined("link", ", ")).flatten();
-        let page = self.page(fetched, bare.as_ref().unwrap_or(url), link_header.as_deref(), &body);
-        let number = self.pages.fetch_add(1, Relaxed);
-        let examined = self.parser.is_none() && (number < ALL_EXAMINED || number.is_multiple_of(ALL_EXAMINED));
-        let wants =
-            Wants { body: self.saves.body || self.parser.is_some() && !self.has_spider(), examined, ..self.saves };
-        // Selectors can take long on a page of any size.
-        let (mut parsed, failure) = if size > QUICK_BYTES || wants.body && self.parser.is_some() || self.builds_trees()
-        {
-            let (owned, rules) = (OwnedPage::new(&page, body.clone()), self.rules.clone());
-            cpu::send(When::Soon, move || page::parse(&owned.page(), &rules, wants)).await
-        } else {
-            page::parse(&page, &self.rules, wants)
-        };
-        *notes = parsed.take_notes();
-        rendering.inspect(|rendering| rendering.add_to(notes));
-        if let Some(failure) = failure {
-            return Err(Stop::for_good(failure));
-        }
+        let bare = job.target.url.password().and_then(|_| Url::parse(&without_user(job.target.url.as_str())).ok());
+        let link_header = self.rules.follows().then(|| fetched.response.joined("link", ", ")).flatten();
+        let page = self.page(fetched, bare.as_ref().unwrap_or(&job.target.url), link_header.as_deref(), &body);
+
+        let mut parsed = self.apply_rules(&page, &body, notes).await;
+        fetched.rendering.inspect(|rendering| rendering.add_to(notes));
+        let parsed = parsed.as_mut().map_err(|failure| Stop::for_good(failure.clone()))?;
         if self.reads_pdfs() && pdf::is_pdf(&body) {
-            parsed.add_text(Box::pin(pdf::text(&body, self.limits)).await?, wants);
+            parsed.add_text(Box::pin(pdf::text(&body, self.limits)).await?, self.saves);
         }
         let mut found: Vec<Found> =
             take(&mut parsed.follow).into_iter().map(|link| Found::of_link(link, &job.task)).collect();
-        let mut remarks = Remarks::default();
-        if let Some(parser) = &self.parser {
-            let record = self.page_record(
-                fetched,
-                &parsed,
-                ((file.is_none() || size > 0) && !self.has_spider()).then_some(&body[..]),
-            );
-            let question = Question {
-                record: &record,
-                response,
-                body: &body,
-                task: &job.task,
-                target: &job.target,
-                base: page.url,
-            };
-            let (items, tasks);
-            (items, tasks, remarks) = Box::pin(parser.ask(&question)).await?;
-            parsed.items.extend(items);
-            if page.follow || job.is_prelude() {
-                found.extend(tasks);
-            } else {
-                notes.drop_for_depth(tasks.iter().map(|task| &task.url));
-            }
-        }
-        for found in found.iter_mut().filter(|found| page.limits.keeps_routes && route_of(&found.url).is_some()) {
-            found.task.render.get_or_insert(Render::Always);
-        }
-        let body = (self.saves.body && file.is_none()).then_some(&body[..]);
-        // A recrawl has seeded these with the meta that this page gave them before.
-        if job.stamp.earlier.is_some() && !self.has_spider() {
-            found.iter_mut().for_each(|found| found.task.force |= found.task.meta.is_some());
-        }
+        let remarks = self.ask_parser(fetched, &page, parsed, &mut found, notes).await?;
+        self.mark_links(job, &page, &mut found);
+
         let record = || {
-            let mut record = self.page_record(fetched, &parsed, body);
-            record.revisit.validators.rules.take_if(|_| self.has_spider() || revisit::must_be_read_again(job, &found));
+            let mut record =
+                self.page_record(fetched, parsed, (self.saves.body && fetched.file.is_none()).then_some(&body[..]));
+            record
+                .revisit
+                .validators
+                .rules
+                .take_if(|_| self.hands_over_all() || revisit::must_be_read_again(job, &found));
             shape(&record)
         };
-        let record = cpu::run_if(self.saves.body && is_large, record).await;
+        let record = cpu::run_if(self.saves.body && size > SMALL_BYTES, record).await;
         Ok(Findings { record, items: parsed.items.len(), found, remarks })
+    }
+
+    async fn apply_rules(&self, page: &Page<'_>, body: &Arc<Vec<u8>>, notes: &mut Notes) -> Result<Parsed, Failure> {
+        let number = self.pages.fetch_add(1, Relaxed);
+        let examined = self.parser.is_none() && (number < ALL_EXAMINED || number.is_multiple_of(ALL_EXAMINED));
+        let wants =
+            Wants { body: self.saves.body || self.parser.is_some() && !self.hands_over_all(), examined, ..self.saves };
+        // Selectors can take long on a page of any size.
+        let (mut parsed, failure) =
+            if body.len() as u64 > QUICK_BYTES || wants.body && self.parser.is_some() || self.builds_trees() {
+                let (owned, rules) = (OwnedPage::new(page, body.clone()), self.rules.clone());
+                cpu::send(When::Soon, move || page::parse(&owned.page(), &rules, wants)).await
+            } else {
+                page::parse(page, &self.rules, wants)
+            };
+        *notes = parsed.take_notes();
+        failure.map_or(Ok(parsed), Err)
+    }
+
+    /// Adds the items and the tasks that the user's parser gives, if there is one.
+    async fn ask_parser(
+        &self,
+        fetched: Fetched<'_>,
+        page: &Page<'_>,
+        parsed: &mut Parsed,
+        found: &mut Vec<Found>,
+        notes: &mut Notes,
+    ) -> Result<Remarks, Stop> {
+        let (Some(parser), Fetched { job, response, file, .. }) = (&self.parser, fetched) else {
+            return Ok(Remarks::default());
+        };
+        let has_body = (file.is_none() || !page.body.is_empty()) && !self.hands_over_all();
+        let record = self.page_record(fetched, parsed, has_body.then_some(page.body));
+        let question = Question {
+            record: &record,
+            response,
+            body: page.body,
+            task: &job.task,
+            target: &job.target,
+            base: page.url,
+        };
+        let (items, tasks, remarks) = Box::pin(parser.ask(&question)).await?;
+        parsed.items.extend(items);
+        if page.follow || job.task.gives_seeds() {
+            found.extend(tasks);
+        } else {
+            notes.drop_for_depth(tasks.iter().map(|task| &task.url));
+        }
+        Ok(remarks)
+    }
+
+    fn mark_links(&self, job: &Job, page: &Page, found: &mut [Found]) {
+        for Found { url, task } in found {
+            if page.limits.keeps_routes && route_of(url).is_some() {
+                task.render.get_or_insert(Render::Always);
+            }
+            // A recrawl has seeded this link with the meta that its page gave it before.
+            task.force |= job.stamp.earlier.is_some() && !self.hands_over_all() && task.meta.is_some();
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::value::RawValue;
 use url::Url;
 
-use crate::page::{Limits, Page};
+use leveret_extract::page::{Limits, Page};
 
 pub(super) struct OwnedPage {
     url: Url,

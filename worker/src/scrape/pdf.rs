@@ -8,8 +8,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
 
 use crate::cpu;
-use crate::page::Limits;
 use crate::stop::Stop;
+use leveret_extract::page::Limits;
 
 pub(super) fn is_pdf(start: &[u8]) -> bool {
     start.starts_with(b"%PDF-")

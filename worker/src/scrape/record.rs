@@ -13,7 +13,7 @@ use serde_json::value::RawValue;
 
 use super::{Fetched, Scraper, revisit};
 use crate::job::Job;
-use crate::page::Parsed;
+use leveret_extract::page::Parsed;
 
 impl Scraper {
     /// With nothing of a response.

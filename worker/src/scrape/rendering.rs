@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 
 use super::{Fetched, OwnedPage, Scraper};
 use crate::cpu::{self, When};
-use crate::page::{self, Notes, Page, Wants};
-use crate::rules::Rules;
 use crate::stop::Stop;
+use leveret_extract::page::{self, Notes, Page, Wants};
+use leveret_extract::rules::Rules;
 
 pub(crate) struct Rendering {
     /// Its scripts have loaded another page in its place.

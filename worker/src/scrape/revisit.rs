@@ -41,6 +41,7 @@ pub(super) fn of_job(job: &Job) -> Revisit {
         scope: job.stamp.scope.clone(),
         named: job.stamp.named.clone(),
         render: job.task.render,
+        options: job.task.options.clone(),
         ..Revisit::default()
     }
 }

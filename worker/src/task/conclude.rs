@@ -68,7 +68,7 @@ impl Pipeline {
         }
         crash::point("marked", &job.task.url);
         self.stats.count(outcome);
-        self.stats.notebook.tally("skip:robots", (skipped_for == Some(Reason::Robots)).into());
+        self.stats.run.tally("skip:robots", (skipped_for == Some(Reason::Robots)).into());
         Ok(verdict)
     }
 

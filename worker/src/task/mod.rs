@@ -83,13 +83,15 @@ impl Pipeline {
         let message = std::mem::take(&mut delivery.body);
         let arrival = Arrival { message: &message, serial, redelivered: delivery.redelivered };
         let mut job = match Task::from_message(&message) {
-            Ok((task, url)) => Ok(Job::new(task, url, arrival, self.options.order, &self.crawl.ignored_params)),
+            Ok((task, url)) => {
+                Ok(Job::new(task, url, arrival, self.options.page.spec.order, &self.crawl.ignored_params))
+            }
             Err(TaskError::Invalid(cause)) => Err((Box::new(Lettered::of_message(&message)), cause)),
             // Dropping the delivery leaves it in its queue, for a worker that can read it.
             Err(newer) => return Err(Error::Fatal(newer.to_string())),
         };
         drop(message);
-        job.iter_mut().filter(|_| self.scraper.has_spider()).for_each(Job::read_wishes);
+
         loop {
             let verdict = match &mut job {
                 Ok(job) => self.attempt(job, halt).await?,

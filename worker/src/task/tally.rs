@@ -8,30 +8,30 @@ use leveret_common::text::printable;
 
 use super::Pipeline;
 use crate::job::Job;
-use crate::output::Entry;
-use crate::page::Notes;
+use crate::output::EncodedRecord;
 use crate::warnings;
+use leveret_extract::page::Notes;
 
 impl Pipeline {
-    pub(super) fn count_unchanged(&self, record: &Record) -> Entry {
+    pub(super) fn count_unchanged(&self, record: &Record) -> EncodedRecord {
         self.stats.unchanged.fetch_add(1, Relaxed);
         let tallies = [
             ("count:unchanged", 1),
             ("count:itemized", record.itemized.into()),
             ("count:items", record.revisit.items.unwrap_or(0)),
         ];
-        tallies.into_iter().for_each(|(name, count)| self.stats.notebook.tally(name, count));
+        tallies.into_iter().for_each(|(name, count)| self.stats.run.tally(name, count));
         self.outputs.shape.entry(record)
     }
 
     pub(super) fn take_notes(&self, job: &Job, notes: &Notes) {
-        let (notebook, to) = (&self.stats.notebook, &job.target.url);
-        notebook.count_fields(&notes.fields);
+        let (run_stats, to) = (&self.stats.run, &job.target.url);
+        run_stats.count_fields(&notes.fields);
         if self.scraper.is_itemized() {
-            ["count:itemized", "count:read"].into_iter().for_each(|name| notebook.tally(name, 1));
+            ["count:itemized", "count:read"].into_iter().for_each(|name| run_stats.tally(name, 1));
         }
-        notes.tallies.iter().for_each(|(name, count)| notebook.tally(name, *count));
-        notes.signs.iter().for_each(|name| notebook.sign(name, to));
+        notes.tallies.iter().for_each(|(name, count)| run_stats.tally(name, *count));
+        notes.signs.iter().for_each(|name| run_stats.sign(name, to));
         self.note_move(job);
         if let Some(warning) = notes.warnings.first() {
             warnings::now_and_then(&format!("{}: {}", job.logged_url(), printable(warning)));
@@ -39,14 +39,14 @@ impl Pipeline {
     }
 
     pub(super) fn note_move(&self, job: &Job) {
-        let (notebook, from, to) = (&self.stats.notebook, job.target.first(), &job.target.url);
+        let (run_stats, from, to) = (&self.stats.run, job.target.first(), &job.target.url);
         if from != to {
-            notebook.redirect(from, to, self.crawl.fingerprint(&Task::default(), to));
+            run_stats.redirect(from, to, self.crawl.fingerprint(&Task::default(), to));
             if job.stamp.depth == 0
                 && self.scraper.rules.follows()
                 && !self.scraper.rules.covers(host_of(to), job.scope())
             {
-                notebook.sign("page:moved", to);
+                run_stats.sign("page:moved", to);
             }
         }
     }

@@ -15,17 +15,17 @@ use crate::found::Found;
 use crate::gate::{Lease, Slot};
 use crate::job::Job;
 use crate::memory::Share;
-use crate::output::Entry;
-use crate::page::Notes;
+use crate::output::EncodedRecord;
 use crate::render::Outside;
 use crate::scrape::{Fetched, Findings, Rendering};
 use crate::stop::Stop;
 use crate::visit::{Claimed, Visited, Visitor};
 use crate::{cpu, policy};
+use leveret_extract::page::Notes;
 
 /// What a page has given, and is not yet safe.
 struct Read {
-    findings: Findings<Entry>,
+    findings: Findings<EncodedRecord>,
     _room_for_links: Share,
     /// See [`Visited::slot`].
     slot: Option<Slot>,
@@ -54,11 +54,11 @@ impl Pipeline {
             })
             .await;
         let Visited { mut response, mut slot } = match visited {
-            Err(stop) if job.wishes.is_some() => return Box::pin(self.tell_spider(job, stop)).await,
+            Err(stop) if self.scraper.hands_over_all() => return Box::pin(self.tell_parser(job, stop)).await,
             visited => visited?,
         };
         crash::point("fetched", &job.task.url);
-        if let Some(named) = self.options.page.canonical.then(|| response.canonical(&job.target.url)).flatten()
+        if let Some(named) = self.options.page.spec.canonical.then(|| response.canonical(&job.target.url)).flatten()
             && let Err(stop) = Box::pin(self.visitor.targets.claim(job, &job.target.url.clone(), &named, false)).await
         {
             Box::pin(self.keep_only_links(job, &response)).await?;
@@ -93,7 +93,7 @@ impl Pipeline {
             info!("the spider has closed itself: {}", printable(&reason));
             self.control.stop(Ok(ExitReason::Closed));
         }
-        let is_page = !job.is_prelude() || items > 0;
+        let is_page = !job.task.gives_seeds() || items > 0;
         let write = async { if is_page { self.outputs.write(record).await } else { Ok(()) } };
         if found.is_empty() {
             write.await?;
@@ -109,9 +109,9 @@ impl Pipeline {
         }
     }
 
-    /// A task that has ended without its page goes to its errback, or to a callback that takes its status. If that gives
+    /// A task that has ended without its page goes to a parser that asks to hear of failures. If that gives
     /// anything, the task counts as fetched.
-    async fn tell_spider(&self, job: &mut Job, stop: Stop) -> Result<Read, Stop> {
+    async fn tell_parser(&self, job: &mut Job, stop: Stop) -> Result<Read, Stop> {
         let why = match &stop {
             Stop::Failed(why, retry)
                 if why.reason != Reason::Crashed
@@ -165,7 +165,7 @@ impl Pipeline {
         let mut room = self.memory.reserve(self.scraper.memory_for(page).await).await;
         let keep = |record: &Record| {
             if record.itemized {
-                self.stats.notebook.sample_items(&page.job.target.url, record.items);
+                self.stats.run.sample_items(&page.job.target.url, record.items);
             }
             shape.entry(record)
         };
@@ -173,7 +173,7 @@ impl Pipeline {
         self.take_notes(page.job, &notes);
         let Findings { record, items, found, remarks } = findings?;
         self.stats.items.fetch_add(items as u64, Relaxed);
-        self.stats.notebook.tally("count:items", items as u64);
+        self.stats.run.tally("count:items", items as u64);
         let (record, _room_for_links) = (record.holding(&mut room), room.take(found.iter().map(Found::memory).sum()));
         Ok(Read { findings: Findings { record, items, found, remarks }, _room_for_links, slot: None })
     }
@@ -182,8 +182,8 @@ impl Pipeline {
     async fn follow(&self, job: &Job, mut found: Vec<Found>, is_in_order: bool) -> Result<()> {
         let dropped =
             found.extract_if(.., |found| self.control.dropped(&found.url, &found.task.label, job.stamp.run).is_some());
-        self.stats.notebook.tally("link:dropped", dropped.count() as u64);
-        let level = |found: &Found| self.options.order.level(found.task.priority, job.stamp.depth + 1);
+        self.stats.run.tally("link:dropped", dropped.count() as u64);
+        let level = |found: &Found| self.options.page.spec.order.level(found.task.priority, job.stamp.depth + 1);
         let higher = found.iter().map(level).max().filter(|level| is_in_order && *level > job.level);
         let (arrival, epoch) =
             (higher.map(|level| self.visitor.gate.arrival(level)), self.control.orders.borrow().epoch);

@@ -33,7 +33,7 @@ impl AnsweredPages {
 
 impl Visitor {
     pub(super) fn url_to_check(&self, job: &Job, slot: &Slot, check: Check) -> Option<Url> {
-        let last_resort = if self.options.page.ignore_robots { "/" } else { "/robots.txt" };
+        let last_resort = if self.options.page.spec.ignore_robots { "/" } else { "/robots.txt" };
         let known = self.answered.0.get(&*slot.host);
         known.or_else(|| job.target.url.join(last_resort).ok().filter(|_| check == Check::Any))
     }

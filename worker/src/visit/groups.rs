@@ -38,7 +38,7 @@ impl Visitor {
                 (None, Some(_)) if by == LimitBy::Ip => self.fetcher.address_of(host).await.ok_or(())?.to_string(),
                 (None, _) => site_of(host).trim_matches(['[', ']']).to_owned(),
             };
-            self.stats.notebook.group(host, &group);
+            self.stats.run.group(host, &group);
             Ok::<_, ()>(group.into())
         };
         let key = format!("{host} {by:?} {table:?} {}", self.control.orders.borrow().run.0);

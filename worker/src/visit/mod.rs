@@ -26,7 +26,8 @@ use crate::control::Control;
 use crate::cpu::When;
 use crate::gate::{Gate, Lease, Reply, Slot};
 use crate::job::Job;
-use crate::options::{Order, WorkerOptions};
+use crate::options::WorkerOptions;
+use crate::spec::Order;
 
 use crate::robots::{self, Robots, RobotsRules};
 use crate::stats::Stats;
@@ -76,14 +77,14 @@ impl Visitor {
     /// `rules` are those that this task has just fetched for its target.
     async fn claim(&self, job: &Job, has_lease: bool, mut rules: Option<Arc<RobotsRules>>) -> Result<Claimed> {
         let url = &job.target.url;
-        let origin = (url.has_host() && !self.options.page.ignore_robots).then(|| self.robots_key(job));
+        let origin = (url.has_host() && !self.options.page.spec.ignore_robots).then(|| self.robots_key(job));
         let (mut kept_place, mut ticket, group) = (None, job.stamp.ticket, self.group_of(url).await);
         loop {
             rules = rules.or_else(|| self.robots.get(origin.as_ref()?));
             let disallowed = || rules.as_ref().filter(|rules| !rules.allows(url)).map(|_| robots::disallowed(url));
             let bar = self.dropped(job).or_else(|| self.fetcher.check(url).err()).or_else(disallowed);
-            let spared = bar.is_none().then(|| self.fetcher.spares(url)).flatten();
-            let bar = bar.or(spared);
+            let forbidden = bar.is_none().then(|| self.fetcher.must_not_visit(url)).flatten();
+            let bar = bar.or(forbidden);
             let needs_slot = bar.is_none() && url.has_host() && job.target.hop.waits == 0;
             let mut claim = job.claim(needs_slot.then_some(url), group.clone(), has_lease);
             if let Some(slot) = &mut claim.slot {
@@ -156,7 +157,7 @@ impl Visitor {
             return Err(if job.target.hop.count > 0 { Stop::Wait(Duration::ZERO) } else { Stop::HandBack });
         }
         let mut request = self.fetcher.prepare(&job.task, &job.target, Purpose::Page);
-        (request.epoch, request.wishes) = ((job.stamp.run, job.stamp.cleared), job.wishes.as_deref());
+        request.epoch = (job.stamp.run, job.stamp.cleared);
         request.may_log_out = job.stamp.lost_sessions >= session::SUSPECT_AFTER;
         let is_conditional = still_valid(job).is_some_and(|validators| request.only_if_changed(validators));
         let sent = self.send(&request, &mut slot).await;
@@ -176,13 +177,13 @@ impl Visitor {
             return Ok(Some(Visited { response, slot }));
         }
         let is_ban = self.options.retry_status.contains(&response.status);
-        let most = self.options.page.max_redirects;
+        let most = self.options.page.spec.max_redirects;
         let from = if response.is_success() && !is_ban {
             let cap = self.fetcher.cap(Purpose::Page);
             if response.is_encoded() {
                 response = cpu::send(When::Later, move || response.decode(cap).map(|()| response)).await?;
             }
-            let Some(next) = response.refresh(&job.target.url).filter(|_| most > 0 && job.follows(200)) else {
+            let Some(next) = response.refresh(&job.target.url).filter(|_| most > 0 && job.follows_redirects()) else {
                 return Ok(Some(Visited { response, slot }));
             };
             let from = job.target.url.clone();
@@ -190,11 +191,11 @@ impl Visitor {
         } else {
             let from = job.target.url.clone();
             if is_ban
-                || !job.follows(response.status)
+                || !job.follows_redirects()
                 || !job.target.follow(&job.task, &response, most).map_err(Stop::for_good)?
             {
                 let failure = response.failure();
-                job.refusal = job.wishes.is_some().then(|| response.into());
+                job.refusal = Some(response.into());
                 return Err(Stop::Failed(failure, Retry::ByReason(pause)));
             }
             from
@@ -206,7 +207,7 @@ impl Visitor {
 
     /// Whether a host gets one request at a time in an order that depends on each page's links.
     fn is_in_order(&self, host: &str) -> bool {
-        self.options.order != Order::Priority && self.control.limits.borrow().of(host).concurrency == 1
+        self.options.page.spec.order != Order::Priority && self.control.limits.borrow().of(host).concurrency == 1
     }
 
     /// Sends one request in its slot, and notes there how it went. Also returns the pause that the host asked for.

@@ -39,7 +39,7 @@ impl Targets {
     /// waits to hear whether `to` is a page, or a check that sends each visitor back.
     pub(crate) async fn claim(&self, job: &mut Job, from: &Url, to: &Url, may_return: bool) -> Result<(), Stop> {
         let waits = std::mem::take(&mut job.target.hop.waits);
-        let is_apart = job.is_route() || job.wishes.as_ref().is_some_and(|wishes| wishes.is_unfiltered);
+        let is_apart = job.is_route() || job.task.options.key.is_some();
         let Some(crawl) = self.crawl.as_ref().filter(|_| job.target.method(&job.task) == "GET" && !is_apart) else {
             return Ok(());
         };

@@ -22,7 +22,7 @@ if not value then
   call('HSET', TARGETS, input.to, input.task)
   return cmsgpack.pack('reserved')
 end
-if owner == input.task or is_news(value, input.depth, fleet_revisits()) then return cmsgpack.pack('go') end
+if owner == input.task or is_news(value, input.depth, fleet_has_max_depth()) then return cmsgpack.pack('go') end
 if input.insists and not owner and is_open(input.to) then
   call('HSET', TARGETS, input.to, input.task)
   return cmsgpack.pack('go')

@@ -9,7 +9,7 @@ local function note_lost(id, worker)
   if worker.report.beat == 0 then return end
   local key = run_prefix .. 'lost-workers'
   if call('HLEN', key) >= MOST_LOST then call('HDEL', key, call('HRANDFIELD', key)) end
-  worker.report.seen = floor(worker.seen or worker.expires)
+  worker.report.seen = floor(worker.seen)
   if worker.run == run then call('HSET', key, id, cmsgpack.pack(worker.report)) end
 end
 

@@ -3,7 +3,7 @@ local rules, limits = unpack(call('HMGET', META, 'rules', 'limits'))
 local fleet = #live_workers()
 local refused = fleet > 0 and rules and rules ~= input.rules and not input.change
 if not refused then
-  call('HSET', META, 'rules', input.rules, 'revisit', input.revisit and 1 or 0)
+  call('HSET', META, 'rules', input.rules, 'revisit', input.has_max_depth and 1 or 0)
   register(input.report, input.lease_time)
 end
 local counts = numbers(run_prefix .. 'counts')

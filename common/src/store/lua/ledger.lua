@@ -76,15 +76,15 @@ end
 
 -- Whether a task at `depth` is news to a ledger that holds `value`. Under a depth limit, a page found again nearer
 -- the seed is, or its children would be missed.
----@type fun(value: string|integer|false, depth: integer, revisit: boolean): boolean
-local function is_news(value, depth, revisit)
+---@type fun(value: string|integer|false, depth: integer, has_max_depth: boolean): boolean
+local function is_news(value, depth, has_max_depth)
   if not value then return true end
   local number = tonumber(value)
   if not number then return false end
   -- A seed gets a record of its own, even if a redirect has led to its page.
-  if number >= 0 then return number > depth and (revisit or depth == 0 and is_no_task(value)) end
+  if number >= 0 then return number > depth and (has_max_depth or depth == 0 and is_no_task(value)) end
   local nearest, level = unqueued(number)
-  return level == MISSING or revisit and nearest > depth
+  return level == MISSING or has_max_depth and nearest > depth
 end
 
 -- The token of the copy that failed, and when failures had last been cleared before that.
@@ -96,19 +96,19 @@ end
 
 -- Producers learn from the workers whether there is a depth limit.
 ---@type fun(): boolean
-local function fleet_revisits()
+local function fleet_has_max_depth()
   return call('HGET', META, 'revisit') == '1'
 end
 
 -- Marks a task queued, if it is news or has come out of its pack. Returns the entry's value afterwards.
----@type fun(bucket: string, field: string, value: string|integer|false, host: string, depth: integer, level: integer, revisit: boolean): string|integer
-local function enter(bucket, field, value, host, depth, level, revisit)
+---@type fun(bucket: string, field: string, value: string|integer|false, host: string, depth: integer, level: integer, has_max_depth: boolean): string|integer
+local function enter(bucket, field, value, host, depth, level, has_max_depth)
   local number, nearest, counted_as, deaths = value and tonumber(value), depth, nil, 0
   if number and number < 0 then nearest, counted_as, deaths = unqueued(number) end
   -- Nearly every task that is claimed is in the ledger as queued.
-  if counted_as and counted_as < PACKED and not revisit then return number end
+  if counted_as and counted_as < PACKED and not has_max_depth then return number end
   local is_unpacked = counted_as == PACKED and level ~= PACKED
-  if not is_unpacked and not is_news(value, depth, revisit) then return value end
+  if not is_unpacked and not is_news(value, depth, has_max_depth) then return value end
   if counted_as and counted_as < PACKED then
     level = counted_as
   else

@@ -1,6 +1,6 @@
 -- Marks tasks queued, or packed, once the broker has confirmed them.
 adopt_run(input.run)
-local revisit = input.revisit or fleet_revisits()
+local has_max_depth = input.has_max_depth or fleet_has_max_depth()
 local top, sampled = -1, {}
 for mark in each_mark() do
   local bucket, field = place(mark.key)
@@ -10,7 +10,7 @@ for mark in each_mark() do
     count_open(mark.host, level, 1)
   else
     local before = call('HGET', bucket, field)
-    local after = enter(bucket, field, before, mark.host, mark.depth, level, revisit)
+    local after = enter(bucket, field, before, mark.host, mark.depth, level, has_max_depth)
     -- A link has had its chance to be sampled when it was packed.
     is_waiting = (tonumber(after) or 0) < 0 and select(2, unqueued(min(tonumber(before) or -1, -1))) ~= PACKED
   end

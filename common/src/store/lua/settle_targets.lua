@@ -14,7 +14,7 @@ for _, target in ipairs(input.targets) do
     call('HSET', bucket, field, '0' .. depth)
   elseif is_reserved and (tonumber(value) or 0) < 0 then
     local nearest, level = unqueued(value)
-    if not is_news('0' .. depth, nearest, fleet_revisits()) then
+    if not is_news('0' .. depth, nearest, fleet_has_max_depth()) then
       call('HSET', bucket, field, '0' .. depth)
       count_open(host, level, -1)
     end

@@ -1,7 +1,7 @@
 -- Everything that Redis knows of the crawl as a whole.
 local silent = call('ZCOUNT', PRODUCERS, 0, floor(now))
 local reports, open, by_level = {}, {}, numbers(run_prefix .. 'open')
-for i, worker in ipairs(live_workers()) do reports[i], worker.report.seen = worker.report, floor(worker.seen or now) end
+for i, worker in ipairs(live_workers()) do reports[i], worker.report.seen = worker.report, floor(worker.seen) end
 for level = 0, 10 do open[level + 1] = by_level[tostring(level)] or 0 end
 local counts = numbers(run_prefix .. 'counts')
 local paused, drops, open_ticks = in_force()

@@ -1,6 +1,6 @@
 -- Answers each claim. It asks the ledger, then the host's gate, and takes the lease only together with a slot.
 -- A claim that names no gate needs no slot, or gets one from its worker's grant.
-local grants = input.grants
+local starts = input.starts
 -- These are used again for each claim, since a new table would cost more than deciding does.
 local GO_NOW, LATER, ask = { kind = 'go' }, { kind = 'later' }, {}
 
@@ -11,7 +11,7 @@ local function ask_gate(claim, wanted, gate)
   if host.dead and host.blocked > now then return { kind = 'given_up', reason = host.dead }, true end
   if origin and call('EXISTS', prefix .. 'robots:' .. origin) == 1 then
     -- It will be back once it has read the rules, and no later task may start in its place.
-    if not claim.has_lease then grants, gate.reading = grants - 1, true end
+    if not claim.has_lease then starts, gate.reading = starts - 1, true end
     return { kind = 'robots_known' }
   end
   if gate.reading and not claim.has_lease then return LATER end
@@ -57,14 +57,14 @@ end
 local function answer_claim(claim, wanted)
   local bucket, field, state
   if not claim.has_lease then
-    if grants <= 0 then return LATER end
+    if starts <= 0 then return LATER end
     bucket, field = place(claim.key)
     local value = call('HGET', bucket, field)
     if claim.cleared > 0 then value = unless_cleared(value, claim) end
-    value = enter(bucket, field, value, claim.home, claim.depth, claim.level, input.revisit)
+    value = enter(bucket, field, value, claim.home, claim.depth, claim.level, input.has_max_depth)
     state = tonumber(value)
     if not state then return { kind = failed_copy(value) == claim.token and 'failed' or 'duplicate' } end
-    if state >= 0 or input.revisit and unqueued(state) < claim.depth then return { kind = 'duplicate' } end
+    if state >= 0 or input.has_max_depth and unqueued(state) < claim.depth then return { kind = 'duplicate' } end
     stand_in_for(claim.unforced_key)
   end
 
@@ -74,7 +74,7 @@ local function answer_claim(claim, wanted)
 
   if not claim.has_lease then
     local trouble = take_lease(claim, bucket, field, state)
-    if not trouble or trouble == 'crashed' then grants = grants - 1 end
+    if not trouble or trouble == 'crashed' then starts = starts - 1 end
     if trouble then return { kind = trouble } end
   end
   if gate and answer.kind == 'go' then

@@ -10,7 +10,7 @@ local function note_verdict(key, verdict)
   local nearest, level = depth, nil
   if state then nearest, level = unqueued(state) end
   -- A copy nearer the seed has been queued meanwhile, and has the last word.
-  if input.revisit and nearest < depth and not has_failed then return end
+  if input.has_max_depth and nearest < depth and not has_failed then return end
   if verdict.skipped_for then
     for zeros, reason in ipairs(SKIPS) do
       if reason == verdict.skipped_for then depth = depth .. '.' .. ('0'):rep(zeros) end
