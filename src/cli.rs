@@ -381,8 +381,10 @@ mod tests {
     #[test]
     fn the_reference_and_the_help_name_the_same_commands_and_options() {
         Cli::command().debug_assert();
-        let (reference, mut known) =
-            (include_str!("../docs/reference.md"), vec!["--help".to_owned(), "--flag".to_owned()]);
+        let (reference, mut known) = (
+            include_str!("../docs/reference.md"),
+            ["--help", "--flag", crate::LIST_SETTINGS].map(str::to_owned).to_vec(),
+        );
         let words: Vec<&str> = reference.split(|c: char| !c.is_ascii_lowercase() && c != '-').collect();
         names(&Cli::command(), &mut known);
         let missing: Vec<_> = known.iter().filter(|name| !words.contains(&name.as_str())).collect();

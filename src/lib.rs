@@ -85,8 +85,11 @@ fn on_own_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -
     thread.inspect_err(|error| eprintln!("error: cannot start a thread: {error}")).ok()
 }
 
+/// Answered before anything is parsed, so that a faulty settings file cannot stand in its way.
+const LIST_SETTINGS: &str = "--list-settings";
+
 fn start(arguments: Vec<OsString>, handler: Option<Arc<dyn Handler>>, stop: CancellationToken) -> ExitCode {
-    if arguments.len() == 2 && arguments[1] == "--list-settings" {
+    if arguments.len() == 2 && arguments[1] == LIST_SETTINGS {
         let _ = leveret_operator::say(&cli::setting_keys().join("\n"));
         return ExitCode::SUCCESS;
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use crate::broker::{Depth, Depths, Presence, Queue};
 use crate::store::{Report, Survey};
 use crate::task::Run;
-use crate::{Crawl, Result};
+use crate::{Crawl, Result, orders};
 
 /// Workers report twice a second. One that takes much longer is dead or frozen, and may hold tasks.
 pub const REPORT_TIME: Duration = Duration::from_secs(2);
@@ -85,7 +85,7 @@ impl Snapshot {
         };
         let earlier = moves(self);
         later.is_quiet()
-            && later.survey.producers == 0
+            && later.survey.producers + later.survey.open_ticks == 0
             && (later.survey.run, later.survey.activity) == (self.survey.run, self.survey.activity)
             && later.depths.failed.messages <= self.depths.failed.messages
             && moves(later).iter().all(|worker| earlier.contains(worker))
@@ -127,6 +127,13 @@ async fn wait_out_doubt(crawl: &Crawl, survey: &Survey) -> Result<Progress> {
     let left = crawl.store.doubt(survey.activity, crawl.settle_time).await?;
     if !left.is_zero() {
         return Ok(Progress::Doubtful(left));
+    }
+    if survey.lost {
+        // Redis may have forgotten a tick that has more seeds to give.
+        orders::restore(crawl).await?;
+        if crawl.store.survey().await?.open_ticks > 0 {
+            return Ok(Progress::Working);
+        }
     }
     // A ledger that has lost data awaits tasks that were done long ago, so it cannot call any missing.
     let is_missing = !survey.lost && survey.total_open() > 0;
@@ -176,13 +183,14 @@ mod tests {
 
     #[test]
     fn any_sign_of_life_between_the_snapshots_is_work() {
-        let signs: [(&str, Change); 10] = [
+        let signs: [(&str, Change); 11] = [
             ("a pack of links", |second| second.depths.packed.messages = 1),
             ("a ready task", |second| second.depths.ready[7].messages = 1),
             ("a waiting task", |second| second.depths.waits[15].messages = 1),
             ("a held delivery", |second| second.survey.workers[0].held = 1),
             ("a delivery that came and went", |second| second.survey.workers[0].received += 1),
             ("a producer", |second| second.survey.producers = 1),
+            ("a tick that Redis knows of again", |second| second.survey.open_ticks = 1),
             ("a claim or a verdict", |second| second.survey.activity += 1),
             ("a new dead letter", |second| second.depths.failed.messages += 1),
             ("a new run", |second| second.survey.run = Run(9)),

@@ -142,10 +142,6 @@ impl Services {
     async fn await_answer(&self, program: Program, endpoints: &Endpoints) -> Result<()> {
         let (start, daemon, mut next_word) = (Instant::now(), self.daemon(program), PROGRESS_EVERY);
         loop {
-            if start.elapsed() > next_word {
-                info!("waiting for {} to start, for {} s now", program.name(), next_word.as_secs());
-                next_word += PROGRESS_EVERY;
-            }
             let answer = match program {
                 Program::Broker => Broker::new(&endpoints.amqp_url, "", Default::default())?.ping().await,
                 Program::Redis => Store::new(&endpoints.redis_url, "", Default::default())?.ping().await,
@@ -155,6 +151,15 @@ impl Services {
                 Ok(()) => return Ok(()),
                 Err(_) if !daemon.is_running() => bail!("{} did not start. {}", program.name(), daemon.last_words()),
                 Err(error) if start.elapsed() > START_TIME => bail!("{error}. {}", daemon.last_words()),
+                Err(error) if start.elapsed() > next_word => {
+                    let why = if next_word > LONGEST_SILENCE {
+                        format!(": {error}. {}", daemon.last_words())
+                    } else {
+                        String::new()
+                    };
+                    info!("waiting for {} to start, for {} s now{why}", program.name(), next_word.as_secs());
+                    next_word += PROGRESS_EVERY;
+                }
                 Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
             }
         }

@@ -106,7 +106,7 @@ fn a_feed_becomes_a_folder_of_markdown_with_no_rules() {
     rig.run("export --format markdown").expect(1).says("--to");
     rig.write("list.pdf", PDF);
     let without = Process::spawn(rig.command("try list.pdf --save text").env("PATH", "")).wait();
-    without.expect(0).says("install `pdftotext`");
+    without.expect(1).says("install `pdftotext`");
 }
 
 #[test]

@@ -254,7 +254,7 @@ fn private_addresses_are_refused_however_they_are_spelled_and_after_a_redirect()
         );
     }
     assert!(site.hits().is_empty());
-    rig.ok(&format!("crawl {} --allow-private=127.0.0.2/32", site.url(1, "/outside")));
+    rig.run(&format!("crawl {} --allow-private=127.0.0.2/32", site.url(1, "/outside"))).expect(3);
     assert_eq!(column(&rig.dead_letters(6), "reason"), ["private_address"; 6]);
     assert!(site.hits().iter().all(|hit| hit.host == 1) && site.paths() == ["/outside"]);
 }

@@ -190,7 +190,8 @@ class Runner:
                 await self.take(output, None, answer)
             if given == first + START_BATCH:
                 self.starting = outputs, given
-                rest = {"url": record["url"], "label": START, "key": str(given), "meta": {STATE: {"first": given}}}
+                options, meta = {"key": str(given)}, {STATE: {"first": given}}
+                rest = {"url": record["url"], "label": START, "options": options, "meta": meta}
                 return answer.follow.append(rest)
 
     async def feed(self, entries: list[str], answer: Answer) -> None:

@@ -72,6 +72,13 @@ impl Reader {
         }
         if skew != 0 {
             command = skewed(command, skew).expect("scripts/test installs it");
+            // A Chromium that inherits the false clock spins on its timers, and takes the whole machine.
+            let browser = rig.path("chromium");
+            if !browser.exists() {
+                rig.write("chromium", "#!/bin/sh\nunset LD_PRELOAD\nexec chromium \"$@\"\n");
+                std::fs::set_permissions(&browser, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+            }
+            command.env("LEVERET_BROWSER", browser);
         }
         let mut worker = Process::spawn(&mut command);
         worker.await_log("worker started");

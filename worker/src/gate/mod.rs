@@ -183,8 +183,9 @@ impl Lease {
     /// Gives the lease back so that only the copy with `token` can take it, until soon after `wait`. The same
     /// goes for the fetching of `robots_aside`'s robots.txt.
     pub(crate) fn keep_for(mut self, token: Token, wait: Duration, robots_aside: Option<String>) {
-        self.robots_aside = robots_aside;
-        self.kept_for = Some((token, wait + Duration::from_secs(5)));
+        // The copy comes back through a queue, and so may be late. Whoever waits for a robots.txt has less patience.
+        let grace = Duration::from_secs(if robots_aside.is_some() { 5 } else { 20 });
+        (self.kept_for, self.robots_aside) = (Some((token, wait + grace)), robots_aside);
     }
 
     /// Writes the verdict in the ledger, which ends the lease.
