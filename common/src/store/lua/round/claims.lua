@@ -18,10 +18,8 @@ local function ask_gate(claim, wanted, gate)
   if wanted.crawl_delay or not origin and not claim.has_lease then note_delay(host, now, wanted.crawl_delay) end
 
   ask.interval, ask.concurrency, ask.busy = max(gate.interval, host.delay or 0), gate.concurrency, slots_taken(host)
-  if host.waiters and ask.interval == 0 and ask.concurrency > 1 then
-    ask.busy = ask.busy + select(2, others_waiting(host))
-  end
-ask.line, ask.ticket, ask.held, ask.cannot_park = wanted.line, wanted.ticket, wanted.held, wanted.cannot_park
+  if host.waiters and ask.interval == 0 and select(2, others_waiting(host)) then ask.busy = ask.busy + 1 end
+  ask.line, ask.ticket, ask.held, ask.cannot_park = wanted.line, wanted.ticket, wanted.held, wanted.cannot_park
   ask.behind = wanted.behind or (gate.refused or -1) >= wanted.line
   local aside_for
   ask.robots_locked = false

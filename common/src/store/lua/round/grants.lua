@@ -3,20 +3,19 @@
 -- Workers that have waited for one host's slots at the same time get no grant of it for so long.
 local CONTESTED_FOR = 2000
 
--- Until when another worker waits for one of the host's slots, or 0; and how many of those that wait hold fewer slots
--- than this worker, so that the next free ones are theirs.
----@type fun(host: Gate): number, integer
+-- Until when another worker waits for one of the host's slots, or 0; and whether the next free one is theirs. A slot
+-- stands idle until they ask for it, so only a worker that holds several gives way.
+---@type fun(host: Gate): number, boolean
 local function others_waiting(host)
-  local latest, owed = 0, 0
+  local latest, is_owed, held = 0, false, host.slots[holder] or 0
   for name, until_time in pairs(host.waiters or {}) do
     if until_time <= now then
       host.waiters[name] = nil
     elseif name ~= holder then
-      latest = max(latest, until_time)
-      if (host.slots[name] or 0) < (host.slots[holder] or 0) then owed = owed + 1 end
+      latest, is_owed = max(latest, until_time), is_owed or held > max(1, host.slots[name] or 0)
     end
   end
-  return latest, owed
+  return latest, is_owed
 end
 
 ---@type fun(host: Gate, until_time: number)
