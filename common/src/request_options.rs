@@ -34,6 +34,9 @@ pub enum Jar {
 }
 
 impl RequestOptions {
+    /// An `options` with any other key is the user's own.
+    pub(crate) const KEYS: [&str; 6] = ["timeout", "retries", "redirects", "key", "jar", "keep_cookies"];
+
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }

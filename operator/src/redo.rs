@@ -1,10 +1,11 @@
 //! `leveret redo`: puts recorded tasks into the current run again, as they were.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use anyhow::{Context, Result, bail};
 use leveret_common::Crawl;
 use leveret_common::broker::Publisher;
+use leveret_common::dead_letters::{Action, Filter, review};
 use leveret_common::drops::Choice;
 use leveret_common::fingerprint::Fingerprint;
 use leveret_common::intake::{self, Intake, Offer};
@@ -80,6 +81,7 @@ pub async fn redo(crawl: &Crawl, options: &RedoOptions, format: Format) -> Resul
         let (run, producing) = intake::begin(crawl, false).await?;
         let (intake, mut tasks) =
             (Intake::new(crawl, Publisher::start(&crawl.broker), false), tasks.into_iter().peekable());
+        let (mut letters, mut redone) = (review(crawl, &Filter::default(), Action::Look).await?, HashSet::new());
         while tasks.peek().is_some() {
             let with_tallies = |(record, mut task, url): (Recorded, Task, Url)| {
                 let stamp = Stamp { run, ..task.stamp.take().unwrap_or(Stamp::new(record.id, run, Token::random())) };
@@ -93,7 +95,14 @@ pub async fn redo(crawl: &Crawl, options: &RedoOptions, format: Format) -> Resul
                 *counted.entry(name).or_default() += count;
             }
             crawl.store.untally(&counted).await?;
+            redone.extend(offers.iter().map(|offer| offer.entry().0));
             intake.send(run, offers).land().await?;
+        }
+        // A task that is queued again is no dead letter any more. If it fails again, it gets a new one.
+        letters.retain(|letter| letter.key.is_some_and(|key| redone.contains(&key)));
+        if !letters.is_empty() {
+            let among = Some(letters.iter().map(|letter| letter.identity()).collect());
+            review(crawl, &Filter { among, ..Filter::default() }, Action::Discard).await?;
         }
         producing.release().await;
     }

@@ -62,6 +62,18 @@ fn a_wikis_edit_pages_stand_out_and_are_dropped_while_the_crawl_runs() {
 }
 
 #[test]
+fn a_task_that_is_redone_and_fails_again_has_one_dead_letter() {
+    let (rig, site) = (Rig::shared(), Site::new(1, |hit| Reply::status(if hit.number() < 2 { 404 } else { 200 })));
+    rig.seeds(site.urls(6));
+    rig.ok(&format!("crawl seeds.txt {FAST}"));
+    rig.dead_letters(2);
+    rig.ok("redo --match /[15]$");
+    rig.ok("crawl");
+    assert_eq!(column(&rig.dead_letters(2), "url"), [site.url(0, "/0"), site.url(0, "/1")]);
+    assert_eq!((site.page_count(), rig.audit("")[4]), (8, 0));
+}
+
+#[test]
 fn redo_fetches_chosen_pages_again_as_they_were() {
     let site = Site::new(2, |hit| match (hit.host, hit.path.as_str()) {
         (0, "/") => Reply::links((0..4).map(|page| hit.url(1, format!("/product/{page}")))),

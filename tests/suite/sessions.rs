@@ -51,6 +51,32 @@ fn an_ended_session_is_renewed_whether_it_gives_the_form_or_leads_to_the_sign_on
 }
 
 #[test]
+fn a_shop_whose_first_pages_are_alike_for_everyone_gives_only_members_prices() {
+    let (sessions, served) = (AtomicUsize::new(0), AtomicUsize::new(0));
+    let site = Site::new(1, move |hit| match hit.path.as_str() {
+        "/login" if hit.method == "GET" => Reply::html(FORM),
+        "/login" => Reply::page().header("Set-Cookie", format!("session={}", sessions.fetch_add(1, SeqCst))),
+        _ => {
+            let has_ended = hit.headers.contains_key("cookie") && served.fetch_add(1, SeqCst) >= 14;
+            let is_member = hit.headers.get("cookie").is_some_and(|cookie| cookie != "session=0" || !has_ended);
+            let price = if hit.number() < 6 {
+                50
+            } else if is_member {
+                80
+            } else {
+                100
+            };
+            Reply::html(format!("<title>{price}</title>It costs {price}"))
+        }
+    });
+    let rig = Rig::shared();
+    log_in_at(&rig, &site, "");
+    rig.seeds((0..24).map(|number| site.url(0, format!("/p/{number}"))));
+    rig.ok(&format!("crawl seeds.txt {FAST} --concurrency 1"));
+    assert_eq!(titles(&rig), [&["50"; 6][..], &["80"; 18]].concat());
+}
+
+#[test]
 fn pages_for_administrators_do_not_keep_a_later_session_from_being_renewed() {
     let (rig, site) = (Rig::shared(), members_site(20, |_| Reply::redirect("/login")));
     log_in_at(&rig, &site, "");

@@ -139,6 +139,7 @@ impl Spec {
             let name = match key.as_str() {
                 "rules" => RULES.to_owned(),
                 "parser" => "--exec".to_owned(),
+                "header" => "--header or --user-agent".to_owned(),
                 SPIDER => key,
                 _ => format!("--{}", key.replace('_', "-")),
             };

@@ -30,7 +30,7 @@ pub struct DeadLetter {
     #[serde(serialize_with = "run_name", deserialize_with = "named_run")]
     pub run: Option<Run>,
     #[serde(skip)]
-    pub(crate) key: Option<LedgerKey>,
+    pub key: Option<LedgerKey>,
     #[serde(skip)]
     pub(super) token: Token,
 }

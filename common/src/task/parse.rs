@@ -76,9 +76,8 @@ impl Task {
             body: take(&mut keys, "body", "a string")?.unwrap_or_default(),
             label: take(&mut keys, "label", "a string")?.unwrap_or_default(),
             force: take(&mut keys, "force", "true or false")?.unwrap_or_default(),
-            render: take_if_fits(&mut keys, "render", |_| true),
-            options: take_if_fits(&mut keys, "options", |options: &RequestOptions| !options.is_empty())
-                .unwrap_or_default(),
+            render: take_if_fits(&mut keys, "render"),
+            options: options(&mut keys)?,
             meta: meta(keys)?,
             stamp: None,
         })
@@ -178,10 +177,18 @@ fn priority(json: &str) -> Result<u8, TaskError> {
 }
 
 /// Any other value under this key is the user's own, and goes into `meta`.
-fn take_if_fits<T: DeserializeOwned>(keys: &mut Keys, name: &str, fits: fn(&T) -> bool) -> Option<T> {
-    let value =
-        serde_json::from_str(keys.get(name).filter(|raw| !raw.get().starts_with('['))?.get()).ok().filter(fits)?;
+fn take_if_fits<T: DeserializeOwned>(keys: &mut Keys, name: &str) -> Option<T> {
+    let value = serde_json::from_str(keys.get(name).filter(|raw| !raw.get().starts_with('['))?.get()).ok()?;
     keys.remove(name).map(|_| value)
+}
+
+fn options(keys: &mut Keys) -> Result<RequestOptions, TaskError> {
+    let given = keys.get("options").and_then(|raw| serde_json::from_str::<Keys>(raw.get()).ok()).unwrap_or_default();
+    if given.is_empty() || given.keys().any(|key| !RequestOptions::KEYS.contains(&key.as_ref())) {
+        return Ok(RequestOptions::default());
+    }
+    let expected = r#"like {"timeout": 5, "retries": 0, "redirects": false, "key": "a"}"#;
+    Ok(take(keys, "options", expected)?.unwrap_or_default())
 }
 
 fn too_large<T>(size: usize) -> Result<T, TaskError> {
@@ -238,6 +245,8 @@ mod tests {
             ("http://[x", "is not a URL"),
             ("{\"url\": ", "not valid JSON"),
             ("{}", "no \"url\""),
+            (r#"{"url":"http://a.example/","options":{"timeout":"5s"}}"#, "\"options\" must be like"),
+            (r#"{"url":"http://a.example/","options":{"redirects":0}}"#, "\"options\" must be like"),
             (r#"{"url":"http://a.example/","priority":11}"#, "from 0 to 10, not 11"),
             (r#"{"url":"http://a.example/","priority":"high"}"#, "not \"high\""),
             (r#"{"url":"http://a.example/","headers":{"A":"b\r\nC: d"}}"#, "header `A`"),

@@ -25,19 +25,41 @@ const LONGEST_GAP: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(20);
 /// A witness that cannot be had so often in a row is replaced, by way of a new login.
 const MOST_FAILURES: u32 = 3;
-/// Until there is a witness, a worker tries so many pages of each kind, and so many in all.
+/// Until there is a witness, a worker tries each of its first pages. After those it tries the first few of each new
+/// kind, and as many of the rest as a witness would cost.
+const FIRST_PAGES: u32 = 60;
 const CANDIDATES_A_KIND: usize = 3;
-const MOST_CANDIDATES: usize = 60;
+const MOST_KINDS: usize = 60;
 const MOST_ACTIONS: usize = 1000;
 
 /// What this process has seen served in one run.
 #[derive(Default)]
 pub(super) struct Candidates {
     run: Run,
-    tried: HashMap<String, usize>,
+    served: u32,
+    kinds: HashMap<String, usize>,
     waiting: Vec<(Url, Words)>,
     /// What scripts have asked for with success, by generation.
     actions: HashSet<(String, String)>,
+}
+
+impl Candidates {
+    /// Counts a page that was served, and says whether to try it as the witness.
+    fn wants(&mut self, url: &Url) -> bool {
+        self.served = self.served.wrapping_add(1);
+        if self.served == FIRST_PAGES {
+            let host = url.host_str().unwrap_or_default();
+            tracing::warn!(
+                "{host} has so far read the same with its login and without, so the session's end may go unnoticed; put a page that only members see first among the seeds"
+            );
+        }
+        let is_new = self.kinds.len() < MOST_KINDS && {
+            let seen = self.kinds.entry(kind_of(url)).or_default();
+            *seen += 1;
+            *seen <= CANDIDATES_A_KIND
+        };
+        self.served <= FIRST_PAGES || is_new || self.served.is_multiple_of(PAGES_A_CHECK)
+    }
 }
 
 /// The folder of a URL without its digits. Pages of one kind mostly differ for members in the same way.
@@ -79,16 +101,8 @@ impl Member<'_> {
             .is_none_or(|kind| ["html", "json", "xml", "plain"].iter().any(|text| kind.contains(text)));
         let is_plain =
             request.target.method(request.task) == "GET" && request.task.headers.is_empty() && url.password().is_none();
-        if is_text
-            && is_plain
-            && candidates.tried.values().sum::<usize>() < MOST_CANDIDATES
-            && self.witness(stored).is_none()
-        {
-            let tried = candidates.tried.entry(kind_of(url)).or_default();
-            if *tried < CANDIDATES_A_KIND {
-                *tried += 1;
-                candidates.waiting.push((url.clone(), response.peek(url, words_of)?));
-            }
+        if is_text && is_plain && self.witness(stored).is_none() && candidates.wants(url) {
+            candidates.waiting.push((url.clone(), response.peek(url, words_of)?));
         }
         Ok(())
     }
