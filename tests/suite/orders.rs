@@ -4,6 +4,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde_json::json;
 
+use rustix::process::Signal;
+
 use crate::support::*;
 
 /// Adds an entry for `ticked.txt` to the settings, whose one tick a `beat` begins and does not live to end.
@@ -17,6 +19,11 @@ pub(crate) fn cut_a_tick_short(rig: &Rig) {
         beat.await_log("the next tick is at");
         // On a busy machine it may have started after its tick.
         if SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs() < at || beat.log().contains("taking up") {
+            // An optimised build has no crash points. It is killed where it waits, with a part of its seeds sent.
+            until("it is in mid-tick", || !beat.is_running() || beat.log().contains("waiting for workers"));
+            if beat.is_running() {
+                beat.signal(Signal::KILL);
+            }
             assert_eq!(beat.wait().code, None);
             return;
         }
