@@ -19,7 +19,7 @@ pub use daemon::Program;
 use state::State;
 
 use leveret_common::Endpoints;
-use leveret_common::broker::Broker;
+use leveret_common::broker::{Broker, NO_LEADER};
 use leveret_common::retry::Trouble;
 use leveret_common::store::Store;
 
@@ -97,8 +97,11 @@ impl Services {
 
     async fn revive(&self, programs: &[Program], answered: &mut Instant) -> Result<()> {
         let state = State::load(&self.folder)?;
-        let is_doubted = programs.contains(&Program::Broker) && !Trouble::all().is_empty();
-        if !is_doubted || Broker::new(&state.endpoints().amqp_url, "", Default::default())?.ping().await.is_ok() {
+        let troubles = if programs.contains(&Program::Broker) { Trouble::all() } else { Vec::new() };
+        // After a full disk the broker takes connections, but its queues stay down until it starts again.
+        let has_leaders = !troubles.iter().any(|cause| cause.contains(NO_LEADER));
+        let broker = Broker::new(&state.endpoints().amqp_url, "", Default::default())?;
+        if troubles.is_empty() || has_leaders && broker.ping().await.is_ok() {
             *answered = Instant::now();
         }
         let is_silent = answered.elapsed() > LONGEST_SILENCE;

@@ -26,6 +26,9 @@ use crate::text::without_password;
 use crate::tls::ServiceTls;
 use crate::{Error, Result};
 
+/// What is said of a queue that is down while its broker is up.
+pub const NO_LEADER: &str = "does not answer, and may hold tasks; if it has no leader, bring its nodes back";
+
 /// Heartbeats find a silent connection, or a frozen worker, after two or three of these seconds.
 const HEARTBEAT: u16 = 10;
 /// lapin keeps 64 frames of buffer for each connection, which is 8 MB at the usual size.

@@ -201,8 +201,7 @@ pub(super) async fn confirm_empty(link: &mut Link, prefix: &str, queues: Vec<Que
             Ok(Ok(_)) => {}
             Ok(Err(fatal @ Error::Fatal(_))) => return Err(fatal),
             Ok(Err(_)) | Err(_) => {
-                let cause =
-                    format!("`{name}` does not answer, and may hold tasks; if it has no leader, bring its nodes back");
+                let cause = format!("`{name}` {}", super::NO_LEADER);
                 return Err(link.node.away(cause));
             }
         }
